@@ -5,7 +5,7 @@ from support.fits import TINY
 
 import sbridge
 from sbridge.engine.anchor import FIRST_LEVEL, TOLERANCE, marginal_gap, steer
-from sbridge.maths.metrics import energy_distance
+from sbridge.metrics import energy_distance
 
 
 @pytest.mark.parametrize("d", [1, 3, 40])

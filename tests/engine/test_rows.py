@@ -10,7 +10,7 @@ BLOCK, HELD = 32, 16
 
 def fitted(rows, **settings):
     source, target = np.random.default_rng(0).normal(size=(2, rows + HELD, 2))
-    settings = TINY | {"held_out": HELD, "keep": "all"} | settings
+    settings = TINY | {"coupling.block": BLOCK, "held_out": HELD, "keep": "all"} | settings
     return sbridge.fit(source, target, rounds=10, set=settings)
 
 
@@ -32,7 +32,7 @@ def test_turns_cover_both_ends_and_each_pass_groups_rows_anew(monkeypatch, block
     bridge = fitted(16 * BLOCK)
     real, rng = RealRows(bridge.run, bridge.problem), np.random.default_rng(0)
     for side in zip(*(real.unpaired(turn, BLOCK, rng) for turn in range(32)), strict=True):
-        turns = [each.x for each in side]
+        turns = [each.values for each in side]
         assert {len(x) for x in turns} == {BLOCK}
         # Stored blocks differ a little in size. Random draws would reach only 64% of the rows.
         assert min(distinct(turns[:16]), distinct(turns[16:])) >= 16 * BLOCK - HELD

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from support.fits import SMALL, TINY
+from support.fits import SMALL, TINY, with_blocks
 
 import sbridge
+from sbridge.core.gaussian import bridge_covariance
 from sbridge.engine import trainer
 from sbridge.engine.hardware import limited_threads
-from sbridge.maths.gaussian import bridge_covariance
 
 COV0 = np.array([[2, 0.9, 0, 0], [0.9, 1, 0.3, 0], [0, 0.3, 0.5, 0], [0, 0, 0, 1.5]])
 COV1 = np.array([[0.6, -0.4, 0, 0.2], [-0.4, 2, 0, 0], [0, 0, 3, 1], [0.2, 0, 1, 1]])
@@ -24,8 +24,11 @@ def ends(n, seed=0):
 def test_the_joint_law_of_distant_gaussians_is_recovered_both_ways(method):
     assert not np.allclose(COV0 @ COV1, COV1 @ COV0)
     settings = SMALL | {"rounds": 6, "train.steps": 50, "coupling.shard": 8192}
-    bridge = sbridge.fit(*ends(10_000), method=method, sigma=1, set=settings)
-    (x0, x1), exact = ends(20_000, seed=1), bridge_covariance(COV0, COV1, 1.0)
+    bridge = sbridge.fit(*ends(10_000), method=method, sigma=1, set=with_blocks(method, settings))
+    (x0, x1), exact = (
+        ends(20_000, seed=1),
+        bridge_covariance(torch.tensor(COV0), torch.tensor(COV1), 1.0).numpy(),
+    )
     for pairs in ((x0, bridge.translate(x0)), (bridge.translate(x1, reverse=True), x1)):
         joint = np.hstack(pairs)
         assert np.linalg.norm(np.cov(joint.T) - exact) < 0.05 * np.linalg.norm(exact)

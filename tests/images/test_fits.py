@@ -10,13 +10,14 @@ import sbridge
 from sbridge.data.images import Images
 from sbridge.data.selection import Schema
 from sbridge.engine.trainer import Trainer
-from sbridge.maths.metrics import psnr
+from sbridge.metrics import psnr
 from sbridge.plan.defaults import resolve
-from sbridge.plan.frame import Frame, Scaling
+from sbridge.spaces.frame import Frame
+from sbridge.spaces.space import Affine
 from sbridge.verbs.prepare import make_job
 
 JOBS = Path(__file__).parents[2] / "jobs"
-PLAIN = Scaling(np.array(0.0), np.array(1.0))
+PLAIN = Affine(np.array(0.0), np.array(1.0))
 
 
 def recipe_for(shape, rows, asked):

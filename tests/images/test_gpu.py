@@ -8,9 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sbridge
+from sbridge.core.unet import UNet
 from sbridge.engine import transport
 from sbridge.engine.descent import Descent
-from sbridge.networks.unet import UNet
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

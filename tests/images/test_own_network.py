@@ -6,7 +6,7 @@ import pytest
 
 import sbridge
 from sbridge.cli.main import main
-from sbridge.networks import own
+from sbridge.methods import own
 
 MODULE = """
 import math, pathlib

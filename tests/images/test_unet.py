@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch import nn
 
-from sbridge.maths.interpolant import Interpolant
-from sbridge.networks.base import GaussianBase, Moments
-from sbridge.networks.shaped import ShapedDrift
-from sbridge.networks.unet import UNet
+from sbridge.core.base import GaussianBase, Moments
+from sbridge.core.paths import Interpolant
+from sbridge.core.shaped import ShapedDrift
+from sbridge.core.unet import UNet
 
 
 def awake(network):
@@ -42,12 +42,13 @@ class Spy(nn.Module):
 @pytest.mark.parametrize("rotated", [True, False])
 def test_the_network_sees_and_answers_in_pixels(rotated):
     rng, spy = np.random.default_rng(0), Spy()
-    roots = rng.standard_normal((2, 6, 6))
+    roots = torch.tensor(rng.standard_normal((2, 6, 6)))
     ends = [
-        Moments(rng.standard_normal((3, 6)), r @ r.T if rotated else (r * r).sum(1)) for r in roots
+        Moments(torch.tensor(rng.standard_normal((3, 6))), r @ r.T if rotated else (r * r).sum(1))
+        for r in roots
     ]
     base = GaussianBase(6, 2, rotated)
-    base.fit(*ends, eps=1.0, carry=np.full(6, 0.5))
+    base.fit(*ends, eps=1.0, carry=torch.tensor(0.5))
     drift = ShapedDrift((1, 2, 3), base, spy, Interpolant(1.0), sees_origin=True, flag=-1.0)
     x, origin, condition = (torch.tensor(rng.random((4, k), np.float32)) for k in (6, 6, 2))
     given = drift.given(condition, origin)

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support.fits import FORWARD_ONLY, SMALL
+from support.fits import FORWARD_ONLY, MIXTURE, SMALL, with_blocks
 
 import sbridge
 from sbridge.benchmarks.problems import Mixture
@@ -21,15 +21,16 @@ ITERATING = SMALL | {
     "coupling.warmup": 0.2,
     "coupling.anchor": 0,
 }
+ONE_PHASE = ITERATING | {"coupling.warmup": None, "coupling.anchor": None, "train.reverse": False}
 INDEPENDENT = {"coupling.start": "independent"}
 CASES = {
     "bm2": ("bm2", ITERATING | INDEPENDENT),
     "imf": ("imf", ITERATING | INDEPENDENT),
     "ipf": ("ipf", ITERATING),
     "alpha-dsbm": ("alpha-dsbm", ITERATING | INDEPENDENT),
-    "sf2m": ("sf2m", ITERATING | {"coupling.warmup": 1, "train.reverse": False}),
-    "mixture": ("bridge-matching", FORWARD_ONLY | {"network.kind": "mixture"}),
-    "one phase": ("bridge-matching", ITERATING | {"coupling.warmup": 1, "train.reverse": False}),
+    "sf2m": ("sf2m", ONE_PHASE),
+    "mixture": ("bridge-matching", MIXTURE),
+    "one phase": ("bridge-matching", ONE_PHASE),
     "untrained": ("bm2", ITERATING | {"rounds": 1, "train.steps": 1, "train.lr": 1e-9}),
 }
 
@@ -39,7 +40,9 @@ def errors(case):
     """The squared error of E[x1 | x0], and the path KL."""
     (method, settings), rng = CASES[case], np.random.default_rng(0)
     ends = PROBLEM.source(20_000, rng), PROBLEM.target(20_000, rng)
-    bridge = sbridge.fit(*ends, method=method, sigma=PROBLEM.eps**0.5, set=settings)
+    bridge = sbridge.fit(
+        *ends, method=method, sigma=PROBLEM.eps**0.5, set=with_blocks(method, settings)
+    )
     x = ends[0][:2000]
     missed = ((bridge.drift(x, 0) - PROBLEM.drift(x, 0)) ** 2).sum(1).mean()
     return missed, path_kl(PROBLEM, bridge.drift)
@@ -59,7 +62,9 @@ def test_path_kl_of_a_constant_error():
 @pytest.mark.parametrize("method", ["ot-cfm", "rectified-flow", "ddib"])
 def test_a_deterministic_method_in_one_dimension_is_the_monotone_map(method):
     x0, z, new = np.random.default_rng(0).standard_normal((3, 5000, 1))
-    bridge = sbridge.fit(x0, np.exp(z / 2), method=method, set=SMALL | {"coupling.shard": 8192})
+    bridge = sbridge.fit(
+        x0, np.exp(z / 2), method=method, set=with_blocks(method, SMALL | {"coupling.shard": 8192})
+    )
     assert np.abs(bridge.translate(new) - np.exp(new / 2)).mean() < 0.04  # a line errs by 0.13
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.fits import FORWARD_ONLY, SMALL, TINY
+from support.fits import FORWARD_ONLY, SMALL, TINY, with_blocks
 
 import sbridge
 from sbridge.errors import InputError
@@ -23,7 +23,7 @@ def labelled(n, seed):
 @pytest.mark.parametrize("method", ["bm2", "sf2m"])
 def test_each_class_reaches_its_own_target(method):
     (x0, _, labels0), (_, x1, labels1) = labelled(10_000, 0), labelled(10_000, 1)
-    settings = SMALL | QUICK | {"rounds": 8, "sigma": 1}
+    settings = with_blocks(method, SMALL | QUICK | {"rounds": 8, "sigma": 1})
     bridge = sbridge.fit(x0, x1, conditions=(labels0, labels1), method=method, set=settings)
     new, _, labels = labelled(20_000, 2)
     moved = bridge.translate(new, condition=labels)
@@ -81,7 +81,9 @@ def test_a_vector_condition_steers_what_is_generated():
 def test_samples_have_both_peaks_of_the_target(method):
     rng = np.random.default_rng(0)
     x = rng.choice([96, 104], (10_000, 1), p=[0.3, 0.7]) + rng.standard_normal((10_000, 1))
-    bridge = sbridge.fit("gaussian", x, method=method, set=SMALL | QUICK | DEEPER)
+    bridge = sbridge.fit(
+        "gaussian", x, method=method, set=with_blocks(method, SMALL | QUICK | DEEPER)
+    )
     for ode in (False, True):
         samples = bridge.sample(10_000, ode=ode)
         assert np.mean(samples > 100) == pytest.approx(0.7, abs=0.04)

@@ -27,7 +27,7 @@ def assert_kept(run):
 
 
 def test_a_few_pairs_cross_the_clusters_where_bm2_does_not():
-    settings = SMALL | {"coupling.shard": 4096, "train.batch": 512}
+    settings = SMALL | {"coupling.shard": 4096, "train.batch": 512, "coupling.block": 256}
     right = {row["method"]: row["right_cluster"] for row in crossing(set=settings)}
     assert right["feedback"] >= 0.9
     assert right["bm2"] < 0.05

@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support.fits import FORWARD_ONLY, SMALL, TINY
+from support.fits import FORWARD_ONLY, MIXTURE, SMALL, TINY, with_blocks
 
 import sbridge
 from sbridge.benchmarks.methods import MEANS, fit_gaussians, moments, predicted_covariance, standard
 from sbridge.errors import InputError
-from sbridge.plan.methods import METHODS
+from sbridge.methods.table import METHODS
 
 TOLERANCE = 0.04
 GOLDEN, BRIDGE_MATCHED = 0.618, 0.546
@@ -39,7 +39,7 @@ CASES = {
 
 @cache
 def fitted(method):
-    return fit_gaussians(method, 20_000, set=CASES[method][0])[0]
+    return fit_gaussians(method, 20_000, set=with_blocks(method, CASES[method][0]))[0]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -103,11 +103,11 @@ def test_ddib_comes_back_to_its_start():
 @pytest.mark.parametrize("sign", [0, 1, -1], ids=["independent", "equal", "opposite"])
 def test_a_potential_finds_the_bridge_from_any_coupling(sign, monkeypatch):
     def partners(self, rows, end, rng):
-        return rows, rows._replace(x=sign * rows.x)
+        return rows, rows.holding(sign * rows.values)
 
     if sign:
         monkeypatch.setattr("sbridge.engine.rows.RealRows.partners", partners)
-    settings = FORWARD_ONLY | {"network.kind": "mixture", "network.width": 1}
+    settings = MIXTURE | {"network.width": 1}
     bridge = fit_gaussians("bridge-matching", 20_000, set=settings)[0]
     assert moments(bridge, steps=1) == pytest.approx([0, 1, GOLDEN], abs=TOLERANCE)
     halfway = bridge.translate(standard(30_000, np.random.default_rng(0)) + MEANS[0], time=0.5)

@@ -7,9 +7,9 @@ import pytest
 from support.fits import TINY
 
 import sbridge
+from sbridge.methods.table import METHODS
 from sbridge.plan.job import GAUSSIAN, Deployment
-from sbridge.plan.methods import METHODS
-from sbridge.plan.settings import read_job_file
+from sbridge.settings import read_job_file
 from sbridge.verbs.prepare import make_job
 
 JOBS = sorted((Path(__file__).parents[2] / "jobs").glob("*.yaml"))
@@ -27,11 +27,14 @@ def test_a_job_runs(path):
     recipe = {key: value for key, value in read_job_file(path).items() if key not in places}
     shape = (1, 8, 8) if job.data.size or job.network.kind == "unet" else (2,)
     x0, x1 = np.random.default_rng(0).standard_normal((2, 80, *shape), np.float32)
+    small = TINY | {"rounds": 3, "held_out": 8, "coupling.shard": 64, "coupling.shards": 1}
+    if job.network.kind == "mixture":
+        del small["network.depth"]
     bridge = sbridge.fit(
         GAUSSIAN if job.source == GAUSSIAN else x0,
         x1 + 20,
         pairs=[[0, 1], [2, 3]] if METHODS[job.method].semi_paired else None,
-        set=TINY | {"rounds": 3, "held_out": 8, "coupling.shard": 64, "coupling.shards": 1},
+        set=small,
         **recipe,
     )
     assert bridge.problem.recipe.method == job.method

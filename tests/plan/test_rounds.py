@@ -3,17 +3,18 @@ from itertools import pairwise
 import pytest
 from support.recipes import resolved
 
-from sbridge.maths.direction import Direction
-from sbridge.plan.methods import METHODS
+from sbridge.core.direction import Direction
+from sbridge.methods.couplings import PAIRED
+from sbridge.methods.table import METHODS
 from sbridge.plan.rounds import schedule
 
 FORWARD, BACKWARD = Direction
 
 
 def planned(method, totals=(10,), **settings):
-    paired = METHODS[method].starts == ("paired",)
+    paired = METHODS[method].starts == (PAIRED,)
     recipe = resolved(method=method, rounds=totals[0], paired=paired, **settings)
-    return schedule(recipe, METHODS[method].iteration, totals)
+    return schedule(recipe, totals)
 
 
 def taught(round_):

@@ -6,7 +6,6 @@ TINY = {
     "train.batch": 64,
     "network.width": 8,
     "network.depth": 1,
-    "coupling.block": 32,
     "sampler.steps": 3,
 }
 
@@ -19,7 +18,14 @@ SMALL = {
     "network.depth": 1,
     "coupling.shard": 32768,
     "coupling.shards": 1,
-    "coupling.block": 256,
     "precision": "float32",
 }
 FORWARD_ONLY = SMALL | {"train.reverse": False}
+MIXTURE = FORWARD_ONLY | {"network.kind": "mixture", "network.depth": None}
+
+
+def with_blocks(method, settings):
+    """With small blocks, if the fit solves optimal transport."""
+    transports = method in ("bm2", "imf", "alpha-dsbm", "sf2m", "ot-cfm", "feedback")
+    idle = settings.get("coupling.start") == "independent" and settings.get("coupling.anchor") == 0
+    return settings | {"coupling.block": 256} if transports and not idle else settings

@@ -3,13 +3,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import sbridge
 from sbridge.cli.main import main
-from sbridge.data.dataset import Rows
+from sbridge.core.gaussian import bridge_covariance
+from sbridge.data.rows import Rows
 from sbridge.errors import InputError
-from sbridge.maths.gaussian import bridge_covariance
-from sbridge.verbs import baselines, samples
+from sbridge.evaluation import baselines, samples
 
 
 def column(comparison, key):
@@ -96,7 +97,7 @@ def test_the_gaussian_baseline_has_the_closed_form_law():
     rng = np.random.default_rng(0)
     x0 = rng.normal(size=(40_000, 2)) @ [[1, 0.5], [0, 1]] + 7
     x1 = rng.normal(size=(40_000, 2)) @ [[2, 0], [-1, 0.5]]
-    joint = bridge_covariance(np.cov(x0.T), np.cov(x1.T), 0.8)
+    joint = bridge_covariance(*(torch.tensor(x).T.cov() for x in (x0, x1)), 0.8).numpy()
     for t in (0.3, 1):
         mix = np.block([[np.eye(2), np.zeros((2, 2))], [(1 - t) * np.eye(2), t * np.eye(2)]])
         expected = mix @ joint @ mix.T + np.diag([0, 0, 1, 1]) * 0.8 * t * (1 - t)

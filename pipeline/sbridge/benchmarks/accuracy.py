@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.stats import ortho_group
 
 from sbridge.benchmarks.problems import Mixture, Problem, Product
 from sbridge.benchmarks.scoring import CELL_SIGMA, Cells, known_scores, path_kl
+from sbridge.core.gaussian import bridge_covariance
 from sbridge.errors import InputError
-from sbridge.maths.gaussian import bridge_covariance
-from sbridge.verbs.bridge import Bridge
+from sbridge.model.bridge import Bridge
 from sbridge.verbs.fit import fit
 
 Row = dict[str, Any]
@@ -128,7 +129,7 @@ def gaussians(options: Options) -> Iterator[Row]:
         rng = np.random.default_rng(seed)
         turns = ortho_group.rvs(4, 2, rng)
         laws = [(rng.normal(0, 100, 4), turn * rng.uniform(0.3, 3, 4) @ turn.T) for turn in turns]
-        exact = bridge_covariance(laws[0][1], laws[1][1], 1.0)
+        exact = bridge_covariance(torch.tensor(laws[0][1]), torch.tensor(laws[1][1]), 1.0).numpy()
         source, target = (rng.multivariate_normal(*law, 10_000) for law in laws)
         x0, x1 = (rng.multivariate_normal(*law, 50_000) for law in laws)
         for bridge, row in _solutions(source, target, 1.0, seed, options):

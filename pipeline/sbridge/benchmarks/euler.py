@@ -11,11 +11,11 @@ from sbridge.benchmarks.accuracy import Options, samples
 from sbridge.benchmarks.floors import Row, best_seconds
 from sbridge.benchmarks.problems import Mixture, Product
 from sbridge.benchmarks.scoring import conditional_error
+from sbridge.core.direction import Direction
+from sbridge.core.randomness import normal_like, torch_stream
 from sbridge.engine.hardware import side_by_side
 from sbridge.engine.model import Model
 from sbridge.engine.transport import piece_rows
-from sbridge.maths.direction import Direction
-from sbridge.maths.randomness import normal_like, torch_stream
 from sbridge.verbs.fit import fit
 
 STEPS, ROUNDS, TIMED_ROWS = 200, 6, 32_768

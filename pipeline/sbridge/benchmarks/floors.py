@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.errors import RunError
+from sbridge.model.bridge import Bridge
 from sbridge.plan.job import Deployment
-from sbridge.verbs.bridge import Bridge
 from sbridge.verbs.estimate import arithmetic
 
 Row = dict[str, Any]

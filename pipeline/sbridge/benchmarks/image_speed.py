@@ -8,12 +8,14 @@ import torch
 from torch import nn
 
 from sbridge.benchmarks.floors import best_seconds
+from sbridge.core.direction import Direction
+from sbridge.core.randomness import torch_stream
+from sbridge.core.shaped import input_shape
+from sbridge.data.rows import Rows
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.engine.model import Model
-from sbridge.engine.transport import Sampling, transport
-from sbridge.maths.direction import Direction
-from sbridge.maths.randomness import torch_stream
-from sbridge.networks.shaped import input_shape
+from sbridge.engine.transport import transport
+from sbridge.methods.samplers import Sampling
 from sbridge.plan.job import Deployment
 from sbridge.storage.run import Run
 from sbridge.verbs.fit import fit
@@ -41,7 +43,7 @@ def _compare(shape: tuple[int, ...], steps: int) -> list[dict[str, Any]]:
     rows, stream = x0[: batch * steps // 5], torch_stream(hardware.device, 0)
     sampling = Sampling(SAMPLER_STEPS)
     simulating = best_seconds(
-        lambda: transport(model, Direction.FORWARD, rows, None, sampling, stream)
+        lambda: transport(model, Direction.FORWARD, Rows(rows), sampling, stream)
     )
     body.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     y0, y1 = (torch.tensor(x, device=hardware.device) for x in (x0, x1))

@@ -19,8 +19,8 @@ from torch.nn import functional as F
 from sbridge.data.inputs import open_one
 from sbridge.data.selection import Selection
 from sbridge.errors import InputError
-from sbridge.maths.metrics import frechet_distance, kernel_distance, psnr
-from sbridge.tracking.pictures import MOST_IMAGES, image_grid, png
+from sbridge.metrics import frechet_distance, kernel_distance, psnr
+from sbridge.reporting.pictures import MOST_IMAGES, image_grid, png
 from sbridge.verbs.fit import fit
 
 Row = dict[str, Any]

@@ -18,7 +18,7 @@ from sbridge.benchmarks.floors import (
     import_seconds,
     python_seconds,
 )
-from sbridge.maths.metrics import classifier_auc
+from sbridge.metrics import classifier_auc
 
 CLASSIFIERS = 10  # that evaluate trains: five candidates, in two directions
 BARE_RAY = """
@@ -29,7 +29,9 @@ with connect("local"):
 """
 BARE_MLFLOW = """
 import pathlib, tempfile, torch
-from sbridge.tracking import address, logbook, mirror
+from sbridge.tracking import address
+from sbridge.tracking import logbook
+from sbridge.tracking import mirror
 import os; os.environ.update(mirror.PRIVATE)
 with tempfile.TemporaryDirectory() as folder:
     logbook.connect(address.Address(folder + "/mlflow.db", True))

@@ -5,22 +5,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from sbridge.engine.hardware import Hardware
-from sbridge.engine.model import AVERAGE
-from sbridge.maths.gaussian import (
+from sbridge.core.gaussian import (
     bridge_covariance,
     gaussian_kl,
     imf_iterates,
     ipf_iterates,
     matrix_function,
 )
+from sbridge.engine.hardware import Hardware
+from sbridge.engine.model import AVERAGE
+from sbridge.model.bridge import Bridge
+from sbridge.model.leg import Leg
 from sbridge.plan.job import Deployment
 from sbridge.storage.run import Run
-from sbridge.verbs.bridge import Bridge
 from sbridge.verbs.fit import fit
 
-COVARIANCES = np.array([[1.5, 0.7], [0.7, 0.8]]), np.array([[0.6, -0.4], [-0.4, 1.6]])
+COVARIANCES = (
+    torch.tensor([[1.5, 0.7], [0.7, 0.8]]).double(),
+    torch.tensor([[0.6, -0.4], [-0.4, 1.6]]).double(),
+)
 EPS = 0.5
 EXACT = {"imf": imf_iterates, "ipf": ipf_iterates}
 
@@ -45,22 +50,22 @@ def iterations(folder: Path, count: int = 8, steps: int = 300) -> list[dict[str,
         fit(*ends, run=place, method=method, sigma=EPS**0.5, rounds=count, **how)
         run, hardware = Run.open(place), Hardware.choose(Deployment())
         for version, exact in enumerate(islice(iterates(*COVARIANCES, EPS), 1, count + 1), 1):
-            bridge = Bridge(run.header, run.tensors(version, AVERAGE), hardware)
+            bridge = Bridge([Leg(run.header, run.tensors(version, AVERAGE), hardware)])
             if version % 2:  # odd rounds fit the backward direction
                 pairs = bridge.translate(ends[1], reverse=True), ends[1]
             else:
                 pairs = ends[0], bridge.translate(ends[0])
-            found = {"exact": exact, "learned": np.cov(np.hstack(pairs).T)}
+            found = {"exact": exact, "learned": torch.tensor(np.hstack(pairs)).T.cov()}
             divergences = {name: gaussian_kl(joint, truth) for name, joint in found.items()}
             rows.append({"method": method, "iteration": version} | divergences)
     return rows
 
 
-def _rows(covariance: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+def _rows(covariance: torch.Tensor, n: int, rng: np.random.Generator) -> np.ndarray:
     """Gaussian rows with exactly this covariance."""
-    z = rng.standard_normal((n, len(covariance)))
-    white = z @ matrix_function(np.cov(z.T), lambda values: values**-0.5)
-    return white @ matrix_function(covariance, np.sqrt)
+    z = torch.tensor(rng.standard_normal((n, len(covariance))))
+    white = z @ matrix_function(z.T.cov(), torch.rsqrt)
+    return (white @ matrix_function(covariance, torch.sqrt)).numpy()
 
 
 def plot_iterations(rows: list[dict[str, Any]], out: Path) -> None:

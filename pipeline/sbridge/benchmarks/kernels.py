@@ -10,11 +10,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sbridge.benchmarks.floors import best_seconds
+from sbridge.core.direction import Direction
+from sbridge.data.rows import Rows
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.engine.model import Model
 from sbridge.engine.trainer import Trainer
-from sbridge.engine.transport import Sampling, transport
-from sbridge.maths.direction import Direction
+from sbridge.engine.transport import transport
+from sbridge.methods.samplers import Sampling
 from sbridge.plan.job import Deployment
 from sbridge.storage.run import Run
 from sbridge.verbs.fit import fit
@@ -62,7 +64,7 @@ def kernels() -> Iterator[dict[str, Any]]:
         loops: dict[str, Callable[[], object]] = {
             "training": partial(trainer.descent.run, round_, 0, trainer.batches(round_, 0)),
             "simulation": partial(
-                transport, model, Direction.FORWARD, x, None, sampling, torch.Generator()
+                transport, model, Direction.FORWARD, Rows(x), sampling, torch.Generator()
             ),
         }
         with limited_threads(1):

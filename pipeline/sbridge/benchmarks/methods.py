@@ -4,16 +4,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.random import Generator
 
 from sbridge.benchmarks.accuracy import timed_fit
 from sbridge.benchmarks.problems import Mixture, Product
 from sbridge.benchmarks.scoring import known_scores
-from sbridge.maths.gaussian import bridge_covariance, markov_projection
+from sbridge.core.gaussian import bridge_covariance, markov_projection
+from sbridge.methods.couplings import PAIRED
+from sbridge.methods.recipe import Recipe
+from sbridge.methods.table import METHODS
+from sbridge.model.bridge import Bridge
 from sbridge.plan.defaults import reference_of
-from sbridge.plan.job import Recipe
-from sbridge.plan.methods import METHODS
-from sbridge.verbs.bridge import Bridge
 
 Row = dict[str, Any]
 MEANS = (-30.0, 50.0)
@@ -44,7 +46,7 @@ def fit_gaussians(name: str, rows: int, **options: Any) -> tuple[Bridge, float]:
     if method.semi_paired:
         x1, known = -x0, np.arange(round(KNOWN_SHARE * rows))
         options["pairs"] = np.stack([known, known], 1)
-    elif method.starts == ("paired",) or method.sees_origin:
+    elif method.starts == (PAIRED,) or method.drift.sees_origin:
         x1 -= x0 * (x0 * x1).mean()
         x1 = PAIRED_COVARIANCE * x0 + np.sqrt(1 - PAIRED_COVARIANCE**2) * x1 / x1.std()
         options["paired"] = True
@@ -56,14 +58,16 @@ def fit_gaussians(name: str, rows: int, **options: Any) -> tuple[Bridge, float]:
 def predicted_covariance(recipe: Recipe) -> float:
     """Cov(x0, x1) that the method's theory gives for `fit_gaussians`, with unlimited data."""
     method, eps = METHODS[recipe.method], recipe.sigma**2 * reference_of(recipe).eps
-    if recipe.coupling.start == "noise":
-        return {"diffusion": 0, "sdedit": recipe.sampler.keep**2, "ddib": 1}[method.sampler]
-    optimal = float(bridge_covariance(np.eye(1), np.eye(1), eps)[0, 1])
-    if (method.iteration and recipe.coupling.warmup < 1) or recipe.network.kind == "mixture":
+    if not method.sampler.has_path:
+        return {"diffusion": 0, "sdedit": recipe.sampler.keep**2, "ddib": 1}[recipe.method]
+    one = torch.ones(1, 1).double()
+    optimal = float(bridge_covariance(one, one, eps)[0, 1])
+    if recipe.coupling.warmup < 1 or recipe.network.kind == "mixture":
         return optimal
     given = {"independent": 0, "ot": optimal, "paired": PAIRED_COVARIANCE, "guided": -optimal}
     c = given[recipe.coupling.start]
-    return c if method.sees_origin else markov_projection(np.array([[1, c], [c, 1]]), eps)[0, 1]
+    joint = one.new_tensor([[1, c], [c, 1]])
+    return float((joint if method.drift.sees_origin else markov_projection(joint, eps))[0, 1])
 
 
 def moments(bridge: Bridge, reverse: bool = False, rows: int = TEST_ROWS, **how: Any) -> np.ndarray:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sbridge.cluster.executor import RayExecutor
+from sbridge.core.direction import Direction
 from sbridge.engine.loop import Loop
-from sbridge.maths.direction import Direction
+from sbridge.methods.lessons import Generation, Lesson
 from sbridge.plan.job import Deployment
-from sbridge.plan.rounds import Generation, Lesson, Round
+from sbridge.plan.rounds import Round
 from sbridge.storage.run import Run
 from sbridge.verbs.fit import fit
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+import torch
 
 from sbridge.benchmarks.problems import Problem
+from sbridge.core.gaussian import matrix_function
 from sbridge.errors import InputError
-from sbridge.maths.gaussian import matrix_function
-from sbridge.maths.metrics import classifier_auc, energy_distance, transport_cost
+from sbridge.metrics import classifier_auc, energy_distance, transport_cost
 
 PATH_STEPS, PATHS = 200, 250
 INPUTS, DRAWS = 100, 1000
@@ -46,7 +47,7 @@ def conditional_error(problem: Problem, translate: Callable[[np.ndarray], np.nda
     outputs = translate(np.repeat(inputs, DRAWS, 0)).reshape(INPUTS, DRAWS, -1)
     for x0, draws in zip(inputs, outputs, strict=True):
         (mean, covariance), found = problem.moments(x0), np.cov(draws.T)
-        root = matrix_function(covariance, np.sqrt)
+        root = matrix_function(torch.tensor(covariance), torch.sqrt).numpy()
         shared = np.sqrt(np.linalg.eigvalsh(root @ found @ root).clip(0)).sum()
         errors.append(
             ((draws.mean(0) - mean) ** 2).sum() + np.trace(covariance + found) - 2 * shared

@@ -10,7 +10,8 @@ from sbridge.benchmarks.accuracy import Options, timed_fit
 from sbridge.benchmarks.floors import Row, beside, best_seconds, counted_products, fit_products
 from sbridge.benchmarks.formats import formats
 from sbridge.benchmarks.interfaces import interfaces
-from sbridge.plan.methods import METHODS
+from sbridge.methods.couplings import PAIRED
+from sbridge.methods.table import METHODS
 
 FAMILIES = ("bm2", "imf", "bridge-matching", "sf2m", "rectified-flow", "i2sb", "ddbm", "diffusion")
 SIZES = ((500, 1000), (50_000, 3), (500_000, 3), (5_000_000, 3), (50_000, 100), (50_000, 1000))
@@ -25,7 +26,7 @@ def speed(options: Options) -> Iterator[Row]:
     if options.quick:
         return
     for method in FAMILIES:
-        paired = METHODS[method].starts == ("paired",)
+        paired = METHODS[method].starts == (PAIRED,)
         yield from _fit_and_translate(method, *skewed(10_000, 20), method=method, paired=paired)
     for shape in (*SIZES, IMAGES):
         yield from _fit_and_translate(" x ".join(map(str, shape)), *skewed(*shape))

@@ -15,7 +15,7 @@ def fit(source: str, target: str | None = None, dry_run: bool = False, **options
     job = make_job(source, target, options, overrides)
     if dry_run:
         from sbridge.verbs import estimate
-        from sbridge.verbs.timeline import leg_jobs, timeline_of
+        from sbridge.verbs.chains import leg_jobs, timeline_of
 
         timeline = timeline_of(job, None, None, holdout)
         for leg in leg_jobs(job, timeline) if timeline else [job]:
@@ -62,7 +62,7 @@ def translate(run: str, x: str, out: str, **options: Any) -> None:
 
 
 def evaluate(run: str, as_json: bool = False, **options: Any) -> None:
-    from sbridge.tracking.tables import as_text
+    from sbridge.reporting.tables import as_text
 
     found = sbridge.evaluate(run, **options)
     print(json.dumps(found, indent=2) if as_json else as_text(found))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from sbridge.cli.parser import build_parser
-from sbridge.plan.job import Deployment, Job, Recipe
+from sbridge.methods.recipe import Recipe
+from sbridge.plan.job import Deployment, Job
 
 INTRODUCTION = """# Reference
 

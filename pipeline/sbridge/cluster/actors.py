@@ -25,8 +25,9 @@ from sbridge.storage.run import Run
 if TYPE_CHECKING:
     from sbridge.engine.hardware import Hardware
     from sbridge.engine.model import Arrays
+    from sbridge.methods.lessons import Generation
     from sbridge.plan.job import Deployment
-    from sbridge.plan.rounds import Generation, Round
+    from sbridge.plan.rounds import Round
 
 # A dead rank is noticed by the driver. This only bounds how long a slow one is waited for.
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
@@ -74,7 +75,7 @@ class Worker:
                 "or on s3:// with credentials on every node."
             )
         if assignment.network is not None:
-            from sbridge.networks.own import trusted
+            from sbridge.methods.own import trusted
 
             trusted[run.header["recipe"]["network"]["kind"]] = assignment.network
         return run, self._hardware(assignment.deployment, assignment.threads)

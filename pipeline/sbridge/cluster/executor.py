@@ -25,8 +25,9 @@ from sbridge.cluster.placement import Capacity, Placement, describe, options
 from sbridge.cluster.trainers import MOST_DEATHS, TrainerGroup, dismiss, kept_dying
 from sbridge.engine.hardware import worker_threads
 from sbridge.errors import RunError
+from sbridge.methods.lessons import Generation
 from sbridge.plan.job import Deployment
-from sbridge.plan.rounds import Generation, Round
+from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ray import cloudpickle
 
-from sbridge.networks.own import is_own, own_class
+from sbridge.methods.own import is_own, own_class
 
 
 def to_send(kind: str) -> type | None:

@@ -12,7 +12,8 @@ from ray.exceptions import RayError, RayTaskError
 from sbridge.cluster.actors import Assignment, TrainerActor
 from sbridge.cluster.placement import Placement, options
 from sbridge.errors import RunError, SbridgeError
-from sbridge.plan.rounds import Generation, Round
+from sbridge.methods.lessons import Generation
+from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
 

@@ -1,52 +1,49 @@
 """Translate an input's chunks side by side on Ray, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from sbridge.cluster.connect import connect
 from sbridge.cluster.placement import Capacity
-from sbridge.data.dataset import Rows
 from sbridge.engine.hardware import Hardware
-from sbridge.engine.translator import Request, Translator
 from sbridge.errors import InputError, RunError
-from sbridge.networks.own import trusted
+from sbridge.methods.own import trusted
 from sbridge.plan.job import Deployment
 
 MOST_IN_FLIGHT = 128  # chunks
 
-Weights = tuple[Mapping[str, Any], Mapping[str, np.ndarray], dict[str, Any]]
+Work = Callable[..., np.ndarray]
 
 
 @ray.remote(max_calls=0, max_retries=5)
-def _move(weights: Weights, rows: Rows, request: Request, index: int) -> np.ndarray:
-    header, tensors, networks = weights
+def _do(shared: tuple[Work, dict[str, Any]], task: tuple[Any, ...]) -> np.ndarray:
+    work, networks = shared
     trusted.update(networks)
-    hardware = Hardware.choose(Deployment(), bool(ray.get_gpu_ids()))
-    return Translator(header, tensors, hardware).move(rows, request, index)
+    return work(Hardware.choose(Deployment(), bool(ray.get_gpu_ids())), *task)
 
 
-def fan_out(
-    header: Mapping[str, Any],
-    tensors: Mapping[str, np.ndarray],
-    chunks: Iterable[Rows],
-    request: Request,
-    address: str,
-) -> Iterator[np.ndarray]:
-    """What `Translator.move` gives for each chunk. A chunk's noise depends on its place alone."""
+def fan_out(work: Work, tasks: Iterable[tuple[Any, ...]], address: str) -> Iterator[np.ndarray]:
+    """`work(hardware, *task)` for each task, on the Ray at `address`."""
+    with connect(address):
+        yield from _in_order(work, tasks, address)
+
+
+def _in_order(work: Work, tasks: Iterable[tuple[Any, ...]], address: str) -> Iterator[np.ndarray]:
     capacity = Capacity.now(Deployment(ray=address))
     gpus, cpus = (sum(node.get(name, 0) for node in capacity.nodes) for name in ("GPU", "CPU"))
     if not (cpus or capacity.unbounded):
         raise InputError(f"Ray has no CPU to translate on. It has {capacity}.")
     window = min(2 * max(int(gpus or cpus), 1), MOST_IN_FLIGHT)
-    weights, task = ray.put((header, tensors, dict(trusted))), _move.options(num_gpus=min(gpus, 1))
+    shared, do = ray.put((work, dict(trusted))), _do.options(num_gpus=min(gpus, 1))
     pending: deque[Any] = deque()
     try:
-        for index, rows in enumerate(chunks):
-            pending.append(task.remote(weights, rows, request, index))
+        for task in tasks:
+            pending.append(do.remote(shared, task))
             if len(pending) >= window:
                 yield ray.get(pending.popleft())
         while pending:

@@ -4,23 +4,17 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sbridge.data.arrays import chunk_rows, write_array
 from sbridge.data.files import ARRAYS, TABLES, publishing, suffix_of
 from sbridge.data.names import listing
+from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
 from sbridge.data.source import Axis, Index, Result, Source
 from sbridge.errors import InputError, RunError
-
-
-class Rows(NamedTuple):
-    """Values (n, *shape) in the data's units, and their condition (n, condition_width)."""
-
-    values: np.ndarray
-    condition: np.ndarray | None
 
 
 @dataclass
@@ -75,6 +69,9 @@ class Dataset:
                     f"Correct it, or leave such rows out with --drop-incomplete{column}."
                 )
             yield Rows(values, self._condition(span))
+
+    def whole(self) -> Rows:
+        return Rows.join(self.chunks())
 
     def _condition(self, span: Index) -> np.ndarray | None:
         if self.condition is None:

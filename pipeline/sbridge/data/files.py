@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sbridge.errors import InputError, RunError, SbridgeError
+from sbridge.storage.durable import settle
 
 ARRAYS = (".npy", ".npz", ".zarr")
 TEXT = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz")
@@ -28,13 +29,11 @@ def is_remote(location: str) -> bool:
 
 
 def bucket_of(url: str) -> tuple[Any, str]:
-    """The store of an s3:// URL's bucket, set up from the AWS_* variables, and the key in it."""
-    from obstore.store import S3Store
+    """The client of an s3:// URL's bucket, and the key in it."""
+    from sbridge.storage.bucket import client
 
     bucket, _, key = url.removeprefix("s3://").partition("/")
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
-    options: Any = {"allow_http": True} if endpoint.startswith("http://") else None
-    return S3Store(bucket, client_options=options), key.strip("/")
+    return client(bucket), key.strip("/")
 
 
 def contents(location: str) -> list[str]:
@@ -108,25 +107,11 @@ def publishing(out: str, folder: bool) -> Iterator[Path]:
         if remote:
             _upload(draft, out)
         else:
-            _move(draft, final)
+            settle(draft, final)
     except OSError as error:
         raise RunError(f"{out} was not written: {error}.") from error
     finally:
         shutil.rmtree(stage, ignore_errors=True)
-
-
-def _move(draft: Path, final: Path) -> None:
-    for path in (draft, *draft.rglob("*")):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    # Neither call replaces what another process has put there meanwhile.
-    if draft.is_dir():
-        draft.rename(final)
-    else:
-        os.link(draft, final)
 
 
 def _upload(draft: Path, out: str) -> None:

@@ -72,7 +72,7 @@ class Images(Source):
         return Schema(kind="image", shape=(1 if grey else 3, *size))
 
     def adopt(self, schema: Schema, selection: Selection) -> list[str]:
-        if len(schema.shape) != 3 or schema.kind != "image":
+        if schema.kind != "image":
             self.require_shape(self.describe(selection, []).shape, schema)
         self.schema = schema
         channels, height, width = schema.shape

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from sbridge.data.containers import open_source
-from sbridge.data.dataset import Dataset, Rows
+from sbridge.data.dataset import Dataset
 from sbridge.data.inputs import open_one
 from sbridge.data.names import without
 from sbridge.data.pairs import require_same_condition, unique_keys
+from sbridge.data.rows import Rows
 from sbridge.data.selection import Selection
 from sbridge.errors import InputError
 
@@ -41,15 +42,7 @@ def known_pairs(source: Dataset, target: Dataset, key: str | None, pairs: Any) -
         for data, keep in zip((source, target), rows, strict=True)
     )
     require_same_condition(first, second)
-    return whole(first), whole(second)
-
-
-def whole(data: Dataset) -> Rows:
-    """All the chunks as one."""
-    values, conditions = zip(*data.chunks(), strict=True)
-    return Rows(
-        np.concatenate(values), None if conditions[0] is None else np.concatenate(conditions)
-    )
+    return first.whole(), second.whole()
 
 
 def _keyed(source: Dataset, target: Dataset, key: str) -> list[np.ndarray]:
@@ -72,7 +65,7 @@ def _listed(source: Dataset, target: Dataset, pairs: Any) -> list[np.ndarray]:
             f"Each row of the pairs has shape {listed.schema.shape}. Give two numbers a row: a "
             "row of the source and a row of the target."
         )
-    columns = whole(listed).values.T
+    columns = listed.whole().values.T
     for data, rows in zip((source, target), columns, strict=True):
         if (strangers := rows[~np.isin(rows, data.indices())]).size:
             raise InputError(

@@ -1,6 +1,7 @@
 """What the user asks of a file, and what a fitted model remembers of it."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -14,6 +15,11 @@ def _split(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Time = int | float | str
+
+
+def is_spatial(shape: Sequence[int]) -> bool:
+    """Whether rows are images or fields (channels, height, width). A channel is one feature."""
+    return len(shape) == 3
 
 
 class Selection(BaseModel):

@@ -100,6 +100,13 @@ class Source(ABC):
     def rebuild(self, result: Result) -> Any:
         """This input as a Python object, with its features replaced."""
 
+    def has_column(self, name: str) -> bool:
+        try:
+            self.column(name)
+        except InputError:
+            return False
+        return True
+
     def fault(self, row: int, feature: int, value: float) -> str:
         """Say which cell is not a finite number, and what it holds."""
         column = repr(self.schema.columns[feature]) if self.schema.columns else feature

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sbridge.core.direction import Direction
+from sbridge.core.drift import Drift, Instant
+from sbridge.core.randomness import normal_like, torch_stream
 from sbridge.engine.gpu import upload
-from sbridge.maths.direction import Direction
-from sbridge.maths.randomness import normal_like, torch_stream
-from sbridge.networks.drift import Drift, Instant
+from sbridge.methods.lessons import Generation
 from sbridge.plan.problem import Problem
-from sbridge.plan.rounds import Generation, Round
+from sbridge.plan.rounds import Round
 
 Shard = Mapping[str, np.ndarray]
 DRAWN_VALUES = 2**18

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from sbridge.core.direction import Direction
+from sbridge.core.loss import matching_loss
 from sbridge.engine.batches import Batches
 from sbridge.engine.model import Arrays, Model
 from sbridge.errors import RunError
-from sbridge.maths.direction import Direction
 from sbridge.plan.rounds import Round
 
 OPTIMISER = "optimiser/"
@@ -37,7 +38,7 @@ class Descent:
     def run(
         self, round_: Round, done: int, batches: Mapping[Direction, Batches]
     ) -> dict[str, float]:
-        """The round's steps, after `done` earlier ones, and each direction's mean loss.
+        """The round's steps, after `done` earlier ones, and each direction's mean squared error.
 
         Only these directions are touched, so an idle one's moments and average do not tick.
         """
@@ -52,16 +53,14 @@ class Descent:
             for drift, pieces, total in zip(drifts, batch, totals, strict=True):
                 for piece in pieces:
                     residual = drift.residual(piece.y, piece.at, piece.context)
-                    # The gradient of a weighted square is known, so the loss needs no graph.
-                    error = residual.detach() - piece.target
-                    gradient = error * piece.weight
-                    residual.backward(gradient)
-                    total += torch.dot(gradient.flatten(), error.flatten())
+                    loss = matching_loss(residual, piece.target, piece.weight)
+                    loss.backward()
+                    total += loss.detach()
             count, (first, last) = done + step + 1, round_.rates
             rate = (first + (last - first) * step / round_.steps) * min(count / WARM_STEPS, 1)
             self._update(parameters, rate, max(1 - train.average, 4 / (3 + count)))
         self._sum_over_ranks([totals])
-        losses = (totals / round_.steps).tolist()
+        losses = (2 * totals / round_.steps).tolist()
         return {f"loss/{direction}": loss for direction, loss in zip(batches, losses, strict=True)}
 
     @torch.no_grad()

@@ -9,8 +9,9 @@ from typing import Protocol, Self
 from sbridge.engine.hardware import Hardware, dismiss_team, limited_threads, worker_threads
 from sbridge.engine.simulator import Simulator
 from sbridge.engine.trainer import Trainer
+from sbridge.methods.lessons import Generation
 from sbridge.plan.job import Deployment
-from sbridge.plan.rounds import Generation, Round
+from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sbridge.data.dataset import Dataset, Rows
-from sbridge.maths.randomness import numpy_stream
+from sbridge.core.randomness import numpy_stream
+from sbridge.data.dataset import Dataset
+from sbridge.data.rows import Rows
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
@@ -41,10 +42,7 @@ def ingest(run: Run, problem: Problem, end: str, data: Dataset) -> None:
 
 def ingest_known(run: Run, problem: Problem, end: str, rows: Rows) -> None:
     """Write "data-known-END": that end of each known pair, in step with the other."""
-    arrays = {"x": problem.frame.end(end).enter(rows.values)}
-    if rows.condition is not None:
-        arrays["condition"] = problem.frame.condition.enter(rows.condition)
-    run.shards.write(f"data-known-{end}", 0, arrays, {})
+    run.shards.write(f"data-known-{end}", 0, problem.frame.enter(end, rows).arrays(), {})
 
 
 def _dealt(problem: Problem, end: str, data: Dataset, blocks: int) -> Iterator[np.ndarray]:
@@ -55,10 +53,9 @@ def _dealt(problem: Problem, end: str, data: Dataset, blocks: int) -> Iterator[n
     width = problem.schema.width + problem.schema.condition_width
     with tempfile.TemporaryFile() as spill:
         first, bounds = 0, []
-        for x, condition in data.chunks():
-            table = frame.end(end).enter(x).reshape(len(x), -1)
-            if condition is not None:
-                table = np.hstack([table, frame.condition.enter(condition)])
+        for chunk in data.chunks():
+            x = frame.enter(end, chunk)
+            table = np.hstack([part.reshape(len(x), -1) for part in x.arrays().values()])
             homes = rng.permutation(np.arange(first, first + len(x)) % blocks)
             homes[held[(held >= first) & (held < first + len(x))] - first] = blocks
             order = np.argsort(homes, kind="stable")

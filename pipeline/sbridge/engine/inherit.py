@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator
 
-from numpy.random import Generator
-
+from sbridge.core.direction import Direction
 from sbridge.engine.model import AVERAGE, Model
-from sbridge.engine.rows import DamagedData, Sample, joined
 from sbridge.errors import InputError
-from sbridge.maths.direction import Direction
 from sbridge.plan.problem import Problem
-from sbridge.plan.settings import flatten
+from sbridge.settings import flatten
 from sbridge.storage.run import Run
-from sbridge.storage.shards import DamagedShard
 
 NEWEST = 4  # generations a direction; older ones come from weights that were worse
-BLOCKS_MIXED = 4  # into one shard, at the least
 SHAPE_THE_WEIGHTS = ("sigma", "reference.", "network.", "train.reverse")
 
 
@@ -23,7 +18,7 @@ def require_inheritable(problem: Problem) -> None:
     init = problem.recipe.init
     if init.couplings:
         parent = _parent(problem, "init.couplings", init.couplings, ("sigma", "reference."))
-        if problem.recipe.coupling.start == "noise" or not any(_newest(parent, None)):
+        if not problem.method.sampler.has_path or not any(_newest(parent, None)):
             raise InputError(
                 f"init.couplings needs simulated couplings and a method that trains on pairs, but "
                 f"{parent.location} has none cached or {problem.recipe.method} cannot use them. "
@@ -47,15 +42,11 @@ def _parent(problem: Problem, setting: str, location: str, shared: tuple[str, ..
     prints = [{end: x["fingerprint"] for end, x in p.inputs.items()} for p in (theirs, problem)]
     if prints[0] != prints[1]:
         changes = ["it was fitted to other rows"]
-    elif setting == "init.weights" and _parameterised(theirs) != _parameterised(problem):
+    elif setting == "init.weights" and theirs.method.drift != problem.method.drift:
         changes.append(f"the weights of {theirs.recipe.method} mean something else")
     if changes:
         raise InputError(f"{setting} cannot be {parent.location}: {'; '.join(changes)}.")
     return parent
-
-
-def _parameterised(problem: Problem) -> tuple[bool, bool]:
-    return problem.method.sees_origin, problem.recipe.coupling.start == "noise"
 
 
 def inherited_model(problem: Problem, location: str) -> Model:
@@ -78,24 +69,3 @@ def copy_couplings(run: Run, location: str) -> None:
         for index, shard in enumerate(shards):
             run.shards.write(f"data-pairs-{direction}", index, parent.shards.read(*shard), {})
         run.note(f"inherited-{direction}", {"shards": len(shards)})
-
-
-def inherited_pairs(
-    run: Run, direction: Direction, n: int, rng: Generator
-) -> tuple[Sample, Sample]:
-    """n of the pairs that `direction` simulated in the other run, as its (start, finish)."""
-    (note,) = run.notes(f"inherited-{direction}").values()
-    order, finishes = rng.permutation(note["shards"]), []
-    starts: list[Sample] = []
-    quota = -(-n // min(len(order), BLOCKS_MIXED))
-    while n > 0:
-        try:
-            pairs = run.shards.read(f"data-pairs-{direction}", int(order[len(starts) % len(order)]))
-        except DamagedShard as damage:
-            raise DamagedData(f"{damage} It is the run's copy of init.couplings.") from None
-        rows = rng.permutation(len(pairs["x0"]))[: min(n, quota)]
-        start, finish = direction.order(pairs["x0"], pairs["x1"])
-        starts.append(Sample(start, pairs.get("condition")).take(rows))
-        finishes.append(Sample(finish, None).take(rows))
-        n -= len(rows)
-    return joined(starts), joined(finishes)

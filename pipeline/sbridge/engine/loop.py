@@ -8,7 +8,8 @@ from concurrent.futures import Future
 
 from sbridge.engine.anchor import FIRST_LEVEL, steer
 from sbridge.engine.executor import Executor
-from sbridge.plan.rounds import Generation, Round
+from sbridge.methods.lessons import Generation
+from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import MissingCheckpoint, Run
 from sbridge.storage.shards import DamagedShard

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from sbridge.core.direction import Direction
+from sbridge.core.randomness import numpy_stream, torch_stream
+from sbridge.data.rows import Rows
 from sbridge.engine.anchor import TOLERANCE
 from sbridge.engine.hardware import Hardware
 from sbridge.engine.model import Arrays, Model
-from sbridge.engine.rows import RealRows, Sample
-from sbridge.engine.transport import Sampling, transport
-from sbridge.maths.direction import Direction
-from sbridge.maths.metrics import energy_distance, transport_cost
-from sbridge.maths.randomness import numpy_stream, torch_stream
+from sbridge.engine.rows import RealRows
+from sbridge.engine.transport import transport
+from sbridge.methods.samplers import Sampling
+from sbridge.metrics import energy_distance, transport_cost
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round
 from sbridge.storage.run import Run
@@ -44,20 +46,20 @@ class Scorer:
         held = {end: self._real.held_out(end, rng) for end in Direction.FORWARD.ends}
         few = int(SCORING_SHARE * 3 * recipe.train.steps * recipe.train.batch / (steps + 1))
         few = min(max(few, 16), 500)
-        shown = {end: frame.end(end).leave(rows.x) for end, rows in held.items()}
+        shown = {end: frame.end(end).leave(rows.values) for end, rows in held.items()}
         metrics, changes = {}, []
         for direction in model.directions:
             (start, finish), key = direction.ends, PROBE + direction
-            x = self._moved(model, direction, held[start].take(slice(few)), steps)
+            x = self._moved(model, direction, held[start][:few], steps)
             if key in self._probes:
                 changes.append(np.mean((x - self._probes[key]) ** 2))
             self._probes[key] = x
             if round_.last:
-                x = self._moved(model, direction, held[start].take(slice(20 * few)), 2 * steps)
+                x = self._moved(model, direction, held[start][: 20 * few], 2 * steps)
             moved = shown[direction] = frame.end(finish).leave(x)
             real = shown[finish][: 2 * len(x)]
             unmoved, moved, real = (
-                rows / frame.score_unit for rows in (shown[start][: len(x)], moved, real)
+                frame.scored(rows) for rows in (shown[start][: len(x)], moved, real)
             )
             metrics[f"cost/{direction}"] = transport_cost(unmoved, moved)
             metrics[f"distance/{finish}"] = energy_distance(moved, real)
@@ -69,30 +71,30 @@ class Scorer:
             return metrics, None
         rows = max(PREVIEW_VALUES // self._problem.schema.width, 8)
         preview = {str(name): x[:rows] for name, x in shown.items()}
-        if round_.last and self._problem.is_images and recipe.coupling.start != "noise":
-            preview["paths"] = self._paths(model, held["source"].take(slice(STRIP_ROWS)))
+        if round_.last and self._problem.is_images and self._problem.sampler.has_path:
+            preview["paths"] = self._paths(model, held["source"][:STRIP_ROWS])
         return metrics, preview
 
-    def _paths(self, model: Model, rows: Sample) -> np.ndarray:
+    def _paths(self, model: Model, rows: Rows) -> np.ndarray:
         """Forward paths (times, n, *shape), at even times on the Brownian clock."""
         recipe, frame = self._problem.recipe, self._problem.frame
         stream = torch_stream(self._device, recipe.seed, "scores", "paths")
         sampling = Sampling(2 * recipe.sampler.steps, STRIP_TIMES, clean=True)
-        states = transport(model, Direction.FORWARD, *rows, sampling, stream)
+        states = transport(model, Direction.FORWARD, rows, sampling, stream)
         timed = zip(STRIP_TIMES, states, strict=True)
         return np.stack([frame.between(1 - t, t).leave(x) for t, x in timed])
 
-    def _moved(self, model: Model, direction: Direction, rows: Sample, steps: int) -> np.ndarray:
+    def _moved(self, model: Model, direction: Direction, rows: Rows, steps: int) -> np.ndarray:
         stream = torch_stream(self._device, self._problem.recipe.seed, "scores", direction)
         sampling = Sampling(steps, clean=self._problem.is_images)
-        return transport(model, direction, *rows, sampling, stream)[0]
+        return transport(model, direction, rows, sampling, stream)[0]
 
     def _yardsticks(self, end: str, unmoved: np.ndarray, real: np.ndarray) -> dict[str, float]:
         """The distance of doing nothing, and the most that still counts as a match."""
         rng, n = numpy_stream(self._problem.recipe.seed, "floor"), len(unmoved)
         frame = self._problem.frame
-        draws = (frame.end(end).leave(self._real.draw(end, n, rng).x) for _ in range(2))
-        gaps = np.array([energy_distance(x / frame.score_unit, real) for x in draws])
+        draws = (frame.end(end).leave(self._real.draw(end, n, rng).values) for _ in range(2))
+        gaps = np.array([energy_distance(frame.scored(x), real) for x in draws])
         flat = real.reshape(len(real), -1)
         values = np.linalg.svd(flat[:256] - flat.mean(0), compute_uv=False) ** 2
         # The estimate's standard deviation between two samples of one Gaussian, to first order.

@@ -8,6 +8,8 @@ from functools import partial
 
 import torch
 
+from sbridge.core.direction import Direction
+from sbridge.core.randomness import derive
 from sbridge.engine.batches import Batches, Shard, shards_needed
 from sbridge.engine.descent import Descent
 from sbridge.engine.gpu import memory_advice
@@ -15,11 +17,10 @@ from sbridge.engine.hardware import Hardware
 from sbridge.engine.model import Arrays, Model
 from sbridge.engine.scores import Scorer
 from sbridge.errors import RunError
-from sbridge.maths.direction import Direction
-from sbridge.maths.randomness import derive
-from sbridge.networks.own import is_own
+from sbridge.methods.lessons import Generation
+from sbridge.methods.own import is_own
 from sbridge.plan.problem import Problem
-from sbridge.plan.rounds import Generation, Round
+from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
 

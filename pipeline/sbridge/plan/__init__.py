@@ -1,1 +1,1 @@
-"""The validated job, and methods as lists of rounds."""
+"""The validated job, its defaults, and its rounds."""

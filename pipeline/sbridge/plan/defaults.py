@@ -4,17 +4,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from sbridge.core.paths import Interpolant
+from sbridge.core.references import Reference, reference
 from sbridge.data.selection import Schema
-from sbridge.maths.interpolant import Interpolant
-from sbridge.maths.potential import EvenInterpolant
-from sbridge.maths.references import Reference, reference
-from sbridge.plan.frame import Frame
+from sbridge.methods.checks import require_sound
+from sbridge.methods.networks import Spec, network_named
+from sbridge.methods.recipe import Recipe
+from sbridge.methods.table import Method, method_named
 from sbridge.plan.images import IMAGE_USES, as_images, for_images, require_images, unpaired_sigma
-from sbridge.plan.job import Recipe
-from sbridge.plan.methods import Method, method_named, require_sound
-from sbridge.plan.mixture import for_mixture
-from sbridge.plan.rounds import in_turn, together
-from sbridge.plan.settings import validate
+from sbridge.settings import validate
+from sbridge.spaces.frame import Frame
 
 Settings = dict[str, Any]
 
@@ -31,8 +30,7 @@ def reference_of(recipe: Recipe) -> Reference:
 
 def interpolant_of(recipe: Recipe, frame: Frame) -> Interpolant:
     eps = (recipe.sigma / frame.unit) ** 2 * reference_of(recipe).eps
-    path = EvenInterpolant if recipe.network.kind == "mixture" else Interpolant
-    return path(eps, recipe.reference.power)
+    return network_named(recipe.network.kind).path(eps, recipe.reference.power)
 
 
 def resolve(
@@ -48,16 +46,16 @@ def resolve(
         "reference.kind": "brownian",
         "reference.schedule": (1.0,),
         "network.shared": False,
-        "network.potential": method.iteration in (together, in_turn),
-        "train.reverse": len(rows) == 2 or method.iteration is not None,
-        "coupling.start": "paired" if given.paired else method.starts[0],
-        "coupling.warmup": 0.3 if method.iteration else 1,
+        "network.potential": method.schedule.coupled,
+        "train.reverse": len(rows) == 2 or bool(method.schedule.lessons),
+        "coupling.start": "paired" if given.paired else method.starts[0].name,
+        "coupling.warmup": 0.3 if method.schedule.lessons else 1,
         "coupling.phases": 8,
         "coupling.anchor": 0.5,
         **(for_images(given, method, schema, n) if images else _for_vectors(schema, n)),
-        **(for_mixture(method, n) if given.network.kind == "mixture" else {}),
+        **network_named(given.network.kind or "mlp").settings(method, n),
         **method.settings,
-        **({"coupling.warmup": 0} if given.init.weights and method.iteration else {}),
+        **({"coupling.warmup": 0} if given.init.weights and method.schedule.lessons else {}),
         **({"coupling.warmup": 1} if given.init.couplings else {}),
         **asked,
         "held_out": held,
@@ -68,7 +66,7 @@ def resolve(
     recipe = validate(Recipe, chosen)
     recipe = validate(Recipe, _for_couplings(recipe, method, schema, n - held, frame), chosen)
     require_images(recipe, schema)
-    require_sound(recipe, len(rows) == 1, schema.condition_width > 0)
+    require_sound(Spec(recipe, schema, interpolant_of(recipe, frame).eps), len(rows) == 1)
     return recipe
 
 
@@ -98,18 +96,18 @@ def _for_couplings(
     samples = recipe.train.steps * recipe.train.batch
     steps = interpolant_of(recipe, frame).natural_steps()
     # A pair takes an evaluation a step and a use of it three, so simulating costs under training.
-    uses = math.ceil(steps / 2) if method.iteration else USES
-    if as_images(recipe, schema) and method.iteration:
+    uses = math.ceil(steps / 2) if method.schedule.lessons else USES
+    if as_images(recipe, schema) and method.schedule.lessons:
         uses = IMAGE_USES
-    pairs = max(samples * (2 if method.iteration is in_turn else 1) // uses, 2)
+    pairs = max(samples * method.schedule.ways // uses, 2)
     shard = recipe.coupling.shard or min(max(SHARD_VALUES // schema.width, 16), 16384)
     shards = recipe.coupling.shards or math.ceil(pairs / shard)
-    block = recipe.coupling.block or min(n, 2048 if method.iteration else 256)
+    block = recipe.coupling.block or min(n, 2048 if method.schedule.lessons else 256)
     warm_samples = samples * recipe.rounds * recipe.coupling.warmup
     return {
         "coupling.shard": max(math.ceil(pairs / shards), 2),
         "coupling.shards": shards,
         "coupling.block": block,
         "coupling.pool": min(max(round(warm_samples / 40 / block), 1), 64),
-        "sampler.steps": steps * method.effort,
+        "sampler.steps": steps * method.sampler.effort,
     }

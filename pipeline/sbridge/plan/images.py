@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from sbridge.data.selection import Schema
+from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
-from sbridge.networks.own import is_own
-from sbridge.plan.job import Recipe
-from sbridge.plan.methods import Method
-from sbridge.plan.survey import is_spatial
+from sbridge.methods.networks import network_named
+from sbridge.methods.recipe import Recipe
+from sbridge.methods.table import Method
 
 IMAGE_USES = 4  # of a simulated pair
 SMALL_IMAGE = 14 * 14  # values; the size at which sigma is the data's spread
@@ -20,8 +19,7 @@ BLOCK_VALUES = 2**24  # a side in an optimal transport problem
 
 
 def as_images(given: Recipe, schema: Schema) -> bool:
-    kind = given.network.kind or "unet"
-    return is_spatial(schema.shape) and (kind == "unet" or is_own(kind))
+    return is_spatial(schema.shape) and network_named(given.network.kind or "unet").spatial
 
 
 def require_images(recipe: Recipe, schema: Schema) -> None:
@@ -47,7 +45,7 @@ def for_images(given: Recipe, method: Method, schema: Schema, n: int) -> dict[st
     if given.paired:
         samples //= 3  # a pair says far more than two separate images do
     rounds = max(10 if given.paired else 20, math.ceil(samples * schema.width / ROUND_VALUES))
-    block = min(n, max(BLOCK_VALUES // schema.width, 32), 1024 if method.iteration else 256)
+    block = min(n, max(BLOCK_VALUES // schema.width, 32), 1024 if method.schedule.lessons else 256)
     chosen |= {
         "preset": preset,
         "rounds": rounds,
@@ -55,7 +53,7 @@ def for_images(given: Recipe, method: Method, schema: Schema, n: int) -> dict[st
         "train.steps": max(samples // (batch * rounds), 1),
         "coupling.block": block,
     }
-    if given.paired and method.iteration is None:
+    if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:
         steps = 16 if preset == "gpu" else 6

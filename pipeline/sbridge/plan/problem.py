@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+from sbridge.core.paths import Interpolant
 from sbridge.data.selection import Schema
-from sbridge.maths.interpolant import Interpolant
+from sbridge.methods.networks import Network, network_named
+from sbridge.methods.recipe import Recipe
+from sbridge.methods.samplers import Sampler
+from sbridge.methods.table import Method, method_named
 from sbridge.plan.defaults import interpolant_of
-from sbridge.plan.frame import Frame
 from sbridge.plan.images import as_images
-from sbridge.plan.job import Recipe
-from sbridge.plan.methods import Method, method_named
 from sbridge.plan.rounds import Round, schedule
+from sbridge.spaces.frame import Frame
 
 MOST_GROUPS = 32
 
@@ -45,6 +47,14 @@ class Problem:
         return method_named(self.recipe.method)
 
     @property
+    def network(self) -> Network:
+        return network_named(self.recipe.network.kind)
+
+    @property
+    def sampler(self) -> Sampler:
+        return replace(self.method.sampler, own=self.network.walk or self.method.sampler.own)
+
+    @property
     def is_images(self) -> bool:
         """Whether rows are treated as images, whose results get a last step with no noise."""
         return self.schema.kind == "image" or as_images(self.recipe, self.schema)
@@ -59,4 +69,4 @@ class Problem:
         return math.gcd(self.recipe.train.batch // self.recipe.train.accumulate, MOST_GROUPS)
 
     def rounds(self, totals: list[int]) -> list[Round]:
-        return schedule(self.recipe, self.method.iteration, totals)
+        return schedule(self.recipe, totals)

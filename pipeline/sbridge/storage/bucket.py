@@ -17,9 +17,18 @@ REQUESTS_AT_ONCE = 32
 RETRIES = 8
 
 
-class BucketStore(Store):
-    """`s3://bucket/prefix`, with the endpoint and credentials of the usual AWS_ variables."""
+def client(bucket: str, prefix: str | None = None) -> S3Store:
+    """With the endpoint and credentials of the usual AWS_ variables."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+    return S3Store(
+        bucket,
+        prefix=prefix,
+        client_options={"allow_http": True} if endpoint.startswith("http://") else None,
+        retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(seconds=60)},
+    )
 
+
+class BucketStore(Store):
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         if not parts.netloc or "@" in parts.netloc or parts.query or parts.fragment:
@@ -28,14 +37,8 @@ class BucketStore(Store):
                 "Credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         self.location = url.rstrip("/")
-        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
         try:
-            self._client = S3Store(
-                parts.netloc,
-                prefix=parts.path.strip("/") or None,
-                client_options={"allow_http": True} if endpoint.startswith("http://") else None,
-                retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(seconds=60)},
-            )
+            self._client = client(parts.netloc, parts.path.strip("/") or None)
         except (BaseError, ValueError) as error:
             raise InputError(f"Cannot use {url} as a run: {_first_line(error)}") from None
         self._pool = ThreadPoolExecutor(REQUESTS_AT_ONCE, thread_name_prefix="s3")

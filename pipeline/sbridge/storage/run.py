@@ -146,6 +146,11 @@ class Run:
         names = self.store.names(ROUNDS)
         return max((int(n[:-5]) for n in names if re.fullmatch(r"\d+\.json", n)), default=None)
 
+    def totals(self) -> list[int]:
+        """The number of rounds that was first planned, then the number after each extension."""
+        added = self.notes("extensions/")
+        return [self.header["recipe"]["rounds"], *(added[name]["rounds"] for name in sorted(added))]
+
     def record(self, version: int) -> Record:
         record = records.read(self.store, _round_key(version))
         if record is None:

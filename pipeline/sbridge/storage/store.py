@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sbridge.errors import RunError
+from sbridge.storage.durable import sync
 
 T = TypeVar("T")
 
@@ -127,14 +128,14 @@ class FolderStore(Store):
                 path.write_bytes(content)
             # Syncing after all the writes lets one journal commit serve them all.
             for path in scratch:
-                _sync(path)
+                sync(path)
             for path, target in zip(scratch, targets, strict=True):
                 move(path, target)
         finally:
             for path in scratch:
                 path.unlink(missing_ok=True)
         for folder in changed:
-            _sync(folder)
+            sync(folder)
 
     def _delete(self, key: str) -> None:
         path = self.root / key
@@ -158,11 +159,3 @@ class FolderStore(Store):
             return [path.name for path in (self.root / folder).iterdir()]
         except FileNotFoundError:
             return []
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,1 +1,1 @@
-"""What people see of a run: progress, pictures, the MLflow mirror and the report page."""
+"""Following a run: progress, and the mirror in MLflow."""

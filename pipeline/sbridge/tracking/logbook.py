@@ -15,6 +15,7 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
+from sbridge.storage.durable import settle
 from sbridge.storage.run import Run
 from sbridge.tracking.address import NOTES, SQLITE, Address, last_note
 
@@ -68,7 +69,7 @@ class Logbook:
         """Draw the newest preview, unless one was drawn a moment ago and this can wait."""
         if not now and time.monotonic() - self._pictured_at < PICTURE_EVERY:
             return
-        from sbridge.tracking import pictures
+        from sbridge.reporting import pictures
 
         for version in range(self._next - 1, self._pictured, -1):
             if preview := self._run.preview(version):
@@ -172,15 +173,10 @@ def _create_database(path: Path) -> None:
     opened: list[sqlite3.Connection] = []
     event.listen(Engine, "connect", lambda connection, _: opened.append(connection), once=True)
     MlflowClient(SQLITE + ":memory:")
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
-        draft.write(opened[0].serialize())
-        draft.flush()
-        os.fsync(draft.fileno())
-        mask = os.umask(0)
-        os.umask(mask)
-        os.fchmod(draft.fileno(), 0o666 & ~mask)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+        Path(folder, path.name).write_bytes(opened[0].serialize())
         with contextlib.suppress(FileExistsError):
-            os.link(draft.name, path)
+            settle(Path(folder, path.name), path)
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

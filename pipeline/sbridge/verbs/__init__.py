@@ -1,1 +1,1 @@
-"""What can be done with a fitted run: evaluate, report, export, and chains of runs."""
+"""The commands that act on a run: fit, resume, status, submit and report."""

@@ -7,16 +7,19 @@ import torch
 import yaml
 
 from sbridge.engine.model import Model
+from sbridge.methods.checks import require_read
+from sbridge.methods.lessons import Lesson
 from sbridge.plan.problem import Problem
-from sbridge.plan.rounds import Lesson, Round
+from sbridge.plan.rounds import Round
 from sbridge.verbs.prepare import Prepared
 
 COUNTED_ROWS = 32  # so that what is computed once a time hardly counts
 
 
 def introduce(prepared: Prepared) -> list[str]:
-    """The data in use, and what was chosen from it."""
+    """The data in use, and what was chosen from it, for a new fit. An idle setting is refused."""
     problem, recipe = prepared.problem, prepared.problem.recipe
+    require_read(prepared.job.asked(), recipe)
     lines = list(dict.fromkeys(note for data in prepared.ends.values() for note in data.notes))
     sizes = " to ".join(f"{each['rows']} rows" for each in problem.inputs.values())
     noise = "noise to " * ("source" not in problem.inputs)

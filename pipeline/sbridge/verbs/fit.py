@@ -18,27 +18,28 @@ from sbridge.engine.rows import DamagedData
 from sbridge.engine.start import initial_model
 from sbridge.engine.trainer import untrained_state
 from sbridge.errors import InputError, RunError
+from sbridge.model.bridge import Bridge
+from sbridge.model.loading import model_of
+from sbridge.model.timeline import Timeline, is_chain, legs_of
 from sbridge.plan.job import GAUSSIAN, Deployment, Job
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round
-from sbridge.plan.settings import validate
+from sbridge.settings import is_path, validate
 from sbridge.storage.records import Record
 from sbridge.storage.run import Location, Run
 from sbridge.tracking.mirror import Mirror
 from sbridge.tracking.progress import Progress
-from sbridge.verbs.bridge import Bridge, model_of
+from sbridge.verbs.chains import chain_header, leg_jobs, timeline_of
 from sbridge.verbs.estimate import introduce
 from sbridge.verbs.prepare import (
     Overrides,
     Prepared,
-    is_path,
     make_job,
     override_settings,
     prepare,
     require_same,
 )
-from sbridge.verbs.status import driving, round_totals
-from sbridge.verbs.timeline import Timeline, chain_header, is_chain, leg_jobs, legs_of, timeline_of
+from sbridge.verbs.status import driving
 
 log = logging.getLogger(__name__)
 
@@ -183,7 +184,7 @@ def _prepare_again(run: Run) -> Prepared:
 def _continue(
     run: Run, deployment: Deployment, rounds: int | None, inputs: Callable[[], Prepared]
 ) -> None:
-    problem, totals = Problem.from_header(run.header), round_totals(run)
+    problem, totals = Problem.from_header(run.header), run.totals()
     _require_runnable(problem, deployment)
     if rounds is not None and rounds not in totals:
         if rounds < totals[-1]:

@@ -1,6 +1,5 @@
 """Everything that a fit checks and decides before it writes anything."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,31 +7,28 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from sbridge.data.dataset import Dataset, Rows
+from sbridge.data.dataset import Dataset
 from sbridge.data.inputs import open_ends, open_one
 from sbridge.data.known import known_pairs, unkeyed
-from sbridge.data.selection import Selection
+from sbridge.data.rows import Rows
 from sbridge.errors import InputError
-from sbridge.networks.own import is_own, trust
+from sbridge.methods.own import is_own, trust
+from sbridge.methods.table import method_named
 from sbridge.plan.defaults import resolve
-from sbridge.plan.job import GAUSSIAN, Job
-from sbridge.plan.methods import method_named
+from sbridge.plan.job import GAUSSIAN, Job, selection_settings
 from sbridge.plan.problem import Problem
-from sbridge.plan.settings import flatten, is_job_file, read_assignments, read_job_file, validate
-from sbridge.plan.survey import frame_of, natural_scale, survey
+from sbridge.settings import (
+    flatten,
+    is_job_file,
+    is_path,
+    read_assignments,
+    read_job_file,
+    validate,
+)
+from sbridge.spaces.survey import frame_of, natural_scale, survey
 from sbridge.storage.run import Run
 
 Overrides = Mapping[str, Any] | Iterable[str]
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def selection_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options with those that choose rows and columns moved under `data`."""
-    names = {name: field.alias or name for name, field in Selection.model_fields.items()}
-    return {f"data.{names[key]}" if key in names else key: value for key, value in options.items()}
 
 
 def override_settings(overrides: Overrides) -> Mapping[str, Any]:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from sbridge.data.files import publishing, refuse_existing
-from sbridge.engine.translator import Request
 from sbridge.errors import InputError
-from sbridge.plan.settings import flatten
+from sbridge.evaluation import samples
+from sbridge.evaluation.evaluate import evaluate
+from sbridge.model.bridge import Bridge
+from sbridge.model.leg import Request
+from sbridge.model.loading import load
+from sbridge.reporting import charts, pictures, tables
+from sbridge.reporting.page import Section, render
+from sbridge.settings import flatten
 from sbridge.storage.run import Location, Run
-from sbridge.tracking import charts, pictures, tables
 from sbridge.tracking.mirror import log_file
-from sbridge.tracking.page import Section, render
-from sbridge.verbs import samples
-from sbridge.verbs.bridge import Bridge, load
-from sbridge.verbs.chain import Chain
-from sbridge.verbs.evaluate import evaluate
 from sbridge.verbs.status import status
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _page(model: Bridge, run: Run, name: str, evaluation: dict[str, Any]) -> str
     facts, problem = status(run.location), model.problem
     scores = [tables.score_table(each) for each in evaluation["comparisons"]]
     text = f"On {evaluation['scored']}. {tables.legend(evaluation)}"
-    titles = [f" ({each})" for each in model.timeline.names()] if isinstance(model, Chain) else [""]
+    titles = [each and f" ({each})" for each in model.timeline.names()]
     shown: list[Section] = []
     learning: list[Section] = []
     for leg, title in zip(model.legs, titles, strict=True):
@@ -101,7 +101,7 @@ def _page(model: Bridge, run: Run, name: str, evaluation: dict[str, Any]) -> str
 
 def _pictures(bridge: Bridge, title: str) -> Iterator[Section]:
     """Held-out rows come first, and training rows fill the picture out."""
-    header, problem, move = bridge.header, bridge.problem, bridge.translator.move
+    header, problem, move = bridge.header, bridge.problem, bridge.leg.move
     images = pictures.is_images(header)
     n = samples.most_rows(problem, pictures.MOST_IMAGES if images else POINTS)
     rows = {end: each.filled(n) for end, each in samples.from_run(bridge, n, 0).items()}
@@ -117,9 +117,9 @@ def _pictures(bridge: Bridge, title: str) -> Iterator[Section]:
         )
     )
     yield Section(f"Source, translated and target{title}", text, pictures.preview(arrays, header))
-    if problem.recipe.coupling.start != "noise":
+    if problem.sampler.has_path:
         request = Request(times=np.linspace(0, 1, STOPS).tolist())
-        paths = move(samples.take(rows["source"], slice(5 if images else PATHS)), request)[0]
+        paths = move(rows["source"][: 5 if images else PATHS], request)[0]
         text = "One draw of the path of each of a few source rows."
         yield Section(f"Trajectories{title}", text, pictures.trajectories(paths, arrays, header))
     if not images:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from sbridge.errors import InputError
-from sbridge.verbs.bridge import Bridge, load
+from sbridge.model.bridge import Bridge
+from sbridge.model.loading import load
 
 MOST_DRAWS, MOST_STEPS = 1000, 1000
 

@@ -8,18 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from sbridge.errors import SbridgeError
+from sbridge.model.timeline import Timeline, is_chain, leg_location
 from sbridge.storage.run import Location, Run
 from sbridge.tracking.mirror import mlflow_run_id
-from sbridge.verbs.timeline import Timeline, is_chain, leg_location
 
 QUIET_SECONDS = 900  # after which a driver on another machine is taken to have stopped
 SETTLED = 0.03  # the change in transport cost over the last quarter of the rounds
-
-
-def round_totals(run: Run) -> list[int]:
-    """The number of rounds that was first planned, then the number after each extension."""
-    extensions = run.notes("extensions/")
-    return [run.header["recipe"]["rounds"], *(extensions[k]["rounds"] for k in sorted(extensions))]
 
 
 @contextmanager
@@ -64,7 +58,7 @@ def status(run: Location) -> dict[str, Any]:
     opened = Run.open(run)
     if is_chain(opened):
         return _chain_status(opened)
-    version, total = opened.version(), round_totals(opened)[-1]
+    version, total = opened.version(), opened.totals()[-1]
     record: dict[str, Any] = (
         {"time": 0, "metrics": {}} if version is None else opened.record(version)
     )

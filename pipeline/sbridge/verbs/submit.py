@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from sbridge.errors import InputError
-from sbridge.networks.own import is_own
+from sbridge.methods.own import is_own
 from sbridge.plan.job import GAUSSIAN, Job
-from sbridge.plan.settings import flatten, is_job_file
+from sbridge.settings import flatten, is_job_file
 from sbridge.tracking.address import Address
 from sbridge.verbs.prepare import Overrides, make_job
 

@@ -1,0 +1,117 @@
+"""The network for vectors, and the drift that it makes."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from sbridge.core.base import GaussianBase, Moments, centred, covariance
+from sbridge.core.drift import CLOCK_SIZE, Drift, Instant
+from sbridge.core.paths import Interpolant
+
+REACH = 8.0  # past this many spreads the network is linear in x, so no path can blow up
+SHARPNESS = 2.0  # of the first layer at the start, over torch's default
+
+
+class _SiluAndSlope(torch.autograd.Function):
+    """silu(z) and silu'(z) from one sigmoid. Autograd alone would take twice the kernels."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> tuple[Tensor, Tensor]:
+        s = torch.sigmoid(z)
+        value = z * s
+        slope = (value + s).addcmul_(value, s, value=-1)
+        ctx.save_for_backward(s, value, slope)
+        return value, slope
+
+    @staticmethod
+    def backward(ctx: Any, to_value: Tensor, to_slope: Tensor) -> Tensor:
+        s, value, slope = ctx.saved_tensors
+        bend = torch.sub(value, slope, alpha=2).mul_(to_slope)  # silu'' = (s - 1)(value - 2 slope)
+        return (to_value * slope).sub_(bend).addcmul_(bend, s)
+
+
+class MLP(nn.Module):
+    """A SiLU network with skip connections and two outputs, both zero at the start.
+
+    The free output is shift + gate * x: the gate lets each cluster contract at its own rate. With
+    `potential`, there is also the gradient of a scalar read from the last layer.
+    Rows come in groups that share a time, so time costs nothing a row.
+    """
+
+    def __init__(
+        self, size: int, clock_size: int, context_size: int, width: int, depth: int, potential: bool
+    ) -> None:
+        super().__init__()
+        self.first = nn.Linear(size, width, bias=False)
+        self.first.weight.data *= SHARPNESS
+        self.context = nn.Linear(context_size, width, bias=False) if context_size else None
+        self.hidden = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.shift, self.gate = nn.Linear(width, size), nn.Linear(width, size)
+        for parameter in (*self.shift.parameters(), *self.gate.parameters()):
+            nn.init.zeros_(parameter)
+        bias = 0.3 * torch.randn(clock_size, width) + 0.5 * torch.randn(width)
+        self.film = nn.Parameter(torch.cat([bias, torch.zeros_like(bias)], 1))
+        self.readout = nn.Parameter(torch.zeros(clock_size, width + 1)) if potential else None
+
+    def forward(
+        self, x: Tensor, stretch: Tensor, clock: Tensor, context: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The free output, and the gradient with respect to x * stretch.
+
+        x is (groups, rows, size) and context (groups, rows, ...); the others have one row.
+        """
+        bias, log_scale = (clock @ self.film).chunk(2, -1)
+        scale = log_scale.exp()
+        z = self.first(x.clamp(-REACH, REACH) * stretch)
+        if self.context is not None:
+            z = z + self.context(context)
+        activate: Any = (lambda z: (silu(z), None)) if self.readout is None else _SiluAndSlope.apply
+        h, first_slope = activate(torch.addcmul(bias, z, scale))
+        slopes = []
+        for layer in self.hidden:
+            step, slope = activate(layer(h))
+            h = h + step
+            slopes.append(slope)
+        free = torch.addcmul(self.shift(h), self.gate(h), x)
+        if self.readout is None:
+            return free, None
+        # Back through the layers by hand, so that sampling needs no autograd.
+        log_size, g = (clock @ self.readout).split([1, h.shape[-1]], -1)
+        g = g * log_size.exp()
+        for layer, slope in zip(reversed(self.hidden), reversed(slopes), strict=True):
+            g = g + (g * slope) @ layer.weight
+        return free, (g * first_slope * scale) @ self.first.weight
+
+
+class VectorDrift(Drift):
+    """A Schrödinger bridge's drift is a gradient, and iterating barely removes an error with curl.
+
+    So where the network has a potential, its free output fades in with time: the early drift, which
+    decides who goes where, is a pure gradient.
+    """
+
+    @classmethod
+    def between(cls, x0: Tensor, x1: Tensor, sigma: float, width: int = 64, depth: int = 2) -> Self:
+        """The drift from rows x0 (n, d) to x1 (m, d), whose spread should be about 1.
+
+        Untrained, it is the Gaussian bridge between their moments. For the way back, swap them.
+        """
+        d, ends = x0.shape[1], (centred(x, None) for x in (x0, x1))
+        base = GaussianBase(d, 0, rotated=True)
+        start, finish = (Moments(mean, covariance(x, full=True)) for mean, x in ends)
+        base.fit(start, finish, sigma**2)
+        return cls(base, MLP(d, CLOCK_SIZE, 0, width, depth, True), Interpolant(sigma**2)).to(
+            x0.device
+        )
+
+    def residual(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
+        normalised = y * at.normaliser
+        # A gradient stays one only if all coordinates are scaled alike, hence the stretch.
+        with self.mixed_precision(y.device):
+            free, gradient = self.body(normalised.to(self.precision), at.stretch, at.clock, context)
+        if gradient is None:
+            return self.scaled(free, normalised, at)
+        residual = self.scaled(free * at.t.to(free.dtype), normalised, at)
+        return torch.addcmul(residual, gradient.float(), at.urgency)

@@ -1,0 +1,1 @@
+"""Scores, baselines and fates of a fitted bridge."""

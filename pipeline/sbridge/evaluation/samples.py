@@ -1,0 +1,159 @@
+"""The real rows that a model is scored on, in the data's units and in bounded memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbridge.core.randomness import numpy_stream
+from sbridge.data.dataset import Dataset
+from sbridge.data.inputs import open_ends, open_like, times
+from sbridge.data.names import as_label
+from sbridge.data.rows import Rows, noise_like
+from sbridge.data.selection import Selection, Time
+from sbridge.engine.rows import RealRows
+from sbridge.errors import InputError
+from sbridge.evaluation.baselines import classes_of
+from sbridge.model.bridge import Bridge
+from sbridge.plan.problem import Problem
+
+ENDS = ("source", "target")
+MOST_VALUES = 2**23  # in one sample, of which scoring holds about twenty copies in float64
+MOMENT_ROWS = 20_000
+
+
+class End(NamedTuple):
+    """Shuffled rows of one end: `unseen` are scored, and `spare` stand in for a perfect model.
+
+    The baselines are fitted on `known`.
+    """
+
+    unseen: Rows
+    spare: Rows
+    known: Rows
+
+    def filled(self, n: int) -> Rows:
+        """Up to n rows, the unseen first, for uses in which it does no harm that some were seen."""
+        return Rows.join([self.unseen, self.spare[:n]])[:n]
+
+
+@dataclass(frozen=True)
+class Given:
+    """The inputs that the user named. With none, the fit's own files serve for labels and times."""
+
+    source: Any = None
+    target: Any = None
+    conditions: tuple[Any, Any] = (None, None)
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def open(self, bridge: Bridge, end: str, time: Time | None = None) -> Dataset:
+        """The rows of an end, or those at another time in that end's input."""
+        selection, x = self.selection(bridge), self.input(bridge, end)
+        if time is None:
+            time = self.times(bridge)[ENDS.index(end)]
+        chosen = selection.model_copy(update={"start": time})
+        return open_like(x, bridge.problem.schema, chosen, self.conditions[ENDS.index(end)])
+
+    def both(self, bridge: Bridge) -> dict[str, Dataset]:
+        ends = {end: self.open(bridge, end) for end in ENDS if end in bridge.problem.inputs}
+        if bridge.problem.recipe.paired:
+            matched = open_ends(self.source, self.target, self.selection(bridge), paired=True)
+            for data, pairs in zip(ends.values(), matched, strict=True):
+                data.keep = pairs.indices()
+        return ends
+
+    def input(self, bridge: Bridge, end: str) -> Any:
+        if self.source is not None:
+            return self.source if end == "source" or self.target is None else self.target
+        path = bridge.problem.inputs.get(end, {}).get("path")
+        if path is None:
+            raise InputError(
+                f"This model has no file for its {end}. Give the data as SOURCE, and TARGET."
+            )
+        return path
+
+    def selection(self, bridge: Bridge) -> Selection:
+        fitted = Selection(**bridge.header["selection"])
+        if self.source is not None:
+            names = ("rep", "key", "size", *(("by", "start", "end") if self.target is None else ()))
+            fitted = Selection(**{name: getattr(fitted, name) for name in names})
+        asked = bridge.selection(self.options)
+        return fitted.model_copy(update={name: getattr(asked, name) for name in self.options})
+
+    def times(self, bridge: Bridge) -> tuple[Time | None, Time | None]:
+        """The values of `by` at the two ends, which a file with only two need not be told."""
+        selection, inputs = self.selection(bridge), bridge.problem.inputs
+        start, end = selection.start, selection.end
+        if "source" not in inputs:
+            return None, end if start is None else start
+        if self.source is None:
+            one_input = inputs["source"]["path"] == inputs["target"]["path"] and selection.by
+        else:
+            one_input = self.target is None
+        if not one_input or (start is not None and end is not None):
+            return start, end
+        values = times(self.input(bridge, "source"), selection)
+        named = [as_label(each).casefold() for each in (start, end) if each is not None]
+        others = [value for value in values if as_label(value).casefold() not in named]
+        if len(others) + len(named) != 2:
+            raise InputError(
+                f"{selection.by} has {len(values)} values. Choose with --from and --to."
+            )
+        return others[0] if start is None else start, others[-1] if end is None else end
+
+
+def most_rows(problem: Problem, asked: int) -> int:
+    return min(asked, max(MOST_VALUES // problem.schema.width, 16))
+
+
+def draw(data: Dataset, n: int, seed: int) -> Rows:
+    """Up to n random rows in random order. Inputs of one length give the same positions."""
+    chosen = numpy_stream(seed, "evaluate").choice(data.rows, min(n, data.rows), replace=False)
+    rows = replace(data, keep=data.indices()[np.sort(chosen)]).whole()
+    return rows[np.argsort(np.argsort(chosen))]
+
+
+def halves(data: Dataset, n: int, seed: int) -> End:
+    rows = draw(data, 2 * n, seed)
+    if len(rows.values) < 4:
+        raise InputError(f"{data.name} has {data.rows} rows, and scoring needs at least 4.")
+    middle = len(rows.values) // 2
+    return End(rows[:middle], rows[middle:], rows)
+
+
+def from_run(bridge: Bridge, n: int, seed: int) -> dict[str, End]:
+    """The rows that the fit held out, beside rows that it trained on."""
+    if bridge.run is None:
+        raise InputError("An exported model holds no rows. Give some, as SOURCE and TARGET.")
+    problem, rng = bridge.problem, numpy_stream(seed, "evaluate")
+    real, ends = RealRows(bridge.run, problem), {}
+    for end in ENDS:
+        count = min(real.count(end), most_rows(problem, MOMENT_ROWS))
+        known = problem.frame.leave(end, real.draw(end, count, rng))
+        ends[end] = End(problem.frame.leave(end, real.held_out(end, rng)[:n]), known, known)
+    return ends
+
+
+def from_inputs(bridge: Bridge, given: Given, n: int, seed: int) -> dict[str, End]:
+    """Halves of the given rows. The baselines learn from the training rows, if they are at hand."""
+    ends = {end: halves(data, n, seed) for end, data in given.both(bridge).items()}
+    if "source" not in ends:
+        rng = numpy_stream(seed, "noise")
+        noise = (noise_like(rows, rng) for rows in ends["target"])
+        ends["source"] = End(*noise)
+    if bridge.run is not None:
+        trained = from_run(bridge, n, seed)
+        ends = {end: rows._replace(known=trained[end].known) for end, rows in ends.items()}
+    return ends
+
+
+def alike(samples: list[Rows], by_class: bool) -> list[Rows]:
+    """The samples cut to one size and one mix of classes, which a conditional bridge keeps."""
+    classes = [classes_of(rows, by_class) for rows in samples]
+    kept: list[list[np.ndarray]] = [[] for _ in samples]
+    for label in np.unique(classes[0]):
+        members = [np.flatnonzero(each == label) for each in classes]
+        for chosen, rows in zip(kept, members, strict=True):
+            chosen.append(rows[: min(map(len, members))])
+    return [rows[np.sort(np.concatenate(c))] for rows, c in zip(samples, kept, strict=True)]

@@ -1,1 +1,0 @@
-"""Bridges, samplers, couplings, closed forms and metrics, as small functions of arrays."""

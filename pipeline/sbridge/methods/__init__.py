@@ -1,0 +1,1 @@
+"""A method is a value: its first coupling, schedule, drift and sampler, with their settings."""

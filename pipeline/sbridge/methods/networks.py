@@ -1,0 +1,148 @@
+"""Kinds of network: how each is built and wrapped as a drift, and what it needs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from sbridge.core.drift import CLOCK_SIZE, Drift
+from sbridge.core.mixture import MixtureDrift, Potential
+from sbridge.core.mlp import MLP, VectorDrift
+from sbridge.core.paths import Interpolant
+from sbridge.core.potential import EvenInterpolant, first_components
+from sbridge.core.shaped import ShapedDrift, input_shape
+from sbridge.core.unet import UNet
+from sbridge.data.selection import Schema
+from sbridge.errors import Faults, InputError
+from sbridge.methods.couplings import INDEPENDENT
+from sbridge.methods.own import is_own, own_network
+from sbridge.methods.recipe import Recipe
+from sbridge.methods.samplers import Walk, exact
+from sbridge.methods.table import Method, method_named
+
+CLUSTERED_ROWS = 4096
+
+
+class Spec(NamedTuple):
+    recipe: Recipe
+    schema: Schema
+    eps: float
+
+    @property
+    def sees_origin(self) -> bool:
+        return method_named(self.recipe.method).drift.sees_origin
+
+    @property
+    def told(self) -> int:
+        """How many numbers give the condition and, to a shared network, the direction."""
+        return self.schema.condition_width + self.recipe.network.shared
+
+    @property
+    def shaped(self) -> tuple[tuple[int, ...], tuple[int, ...], int, int, int]:
+        """The arguments of a network that sees rows in their own shape."""
+        shape, network = self.schema.shape, self.recipe.network
+        return input_shape(shape, self.sees_origin), shape, self.told, network.width, network.depth
+
+
+@dataclass(frozen=True)
+class Network:
+    """`drift` takes a row's shape and gives the class that wraps a `body`.
+
+    `place` sets a new drift's weights from rows of its ends, which it asks for by number. `walk`
+    replaces the method's own sampler, and `settings` the defaults for n rows.
+    """
+
+    body: Callable[[Spec], nn.Module]
+    drift: Callable[[tuple[int, ...]], Callable[..., Drift]]
+    reads: tuple[str, ...] = ()
+    spatial: bool = False
+    path: type[Interpolant] = Interpolant
+    walk: Walk | None = None
+    place: Callable[[Drift, Callable[[int], list[Tensor]], Generator], None] = lambda *_: None
+    settings: Callable[[Method, int], Mapping[str, Any]] = lambda *_: {}
+    faults: Callable[[Spec], Faults] = lambda _: {}
+
+
+def _mlp(spec: Spec) -> nn.Module:
+    network, size = spec.recipe.network, spec.schema.width
+    context = spec.told + spec.sees_origin * size
+    return MLP(size, CLOCK_SIZE, context, network.width, network.depth, network.potential)
+
+
+def _place_components(drift: Drift, draw: Callable[[int], list[Tensor]], rng: Generator) -> None:
+    x0, x1 = draw(CLUSTERED_ROWS)
+    given, potential = drift.given(None, x0), cast(MixtureDrift, drift).potential
+    y0, y1 = given.enter(x0, 0).numpy(), given.enter(x1, 1).numpy()
+    potential.assign(*first_components(y0, y1, len(potential.weight), potential.eps, rng))
+
+
+def _mixture_settings(method: Method, n: int) -> dict[str, Any]:
+    """One phase on independent pairs already leads a potential to the bridge: nothing iterates."""
+    rounds = 10
+    return {
+        "rounds": rounds,
+        "network.width": min(max(n // 100, 2), 50),
+        "network.depth": 1,
+        "train.batch": 2048,
+        "train.steps": min(max(n // 16, 1500), 3000) // rounds,
+        "train.lr": 2e-2,
+        "train.weight_decay": 0,
+        "coupling.warmup": 1,
+        "coupling.anchor": 0,
+        **({"coupling.start": INDEPENDENT.name} if INDEPENDENT in method.starts else {}),
+    }
+
+
+def _mixture_faults(spec: Spec) -> Faults:
+    recipe = spec.recipe
+    reasons = {
+        "needs sigma above 0": recipe.sigma == 0,
+        "gives the Schrödinger bridge, whatever the pairs": recipe.paired,
+        f"cannot see the origin, as {recipe.method} needs": spec.sees_origin,
+        "has no inputs for a condition": spec.schema.condition_width,
+        "cannot be shared by both directions": recipe.network.shared,
+        "needs reference.power to be 0.5": recipe.reference.power != 0.5,
+    }
+    return {f"network.kind is mixture, which {why}. Use mlp.": so for why, so in reasons.items()}
+
+
+def _shaped(shape: tuple[int, ...]) -> Callable[..., Drift]:
+    return partial(ShapedDrift, shape)
+
+
+NETWORKS = {
+    "mlp": Network(_mlp, lambda _: VectorDrift, ("network.depth", "network.potential")),
+    "unet": Network(
+        lambda spec: UNet(*spec.shaped, spec.recipe.network.patch),
+        _shaped,
+        ("network.depth", "network.patch"),
+        spatial=True,
+    ),
+    "mixture": Network(
+        lambda spec: Potential(spec.schema.width, spec.recipe.network.width, spec.eps),
+        lambda _: MixtureDrift,
+        path=EvenInterpolant,
+        walk=exact,
+        place=_place_components,
+        settings=_mixture_settings,
+        faults=_mixture_faults,
+    ),
+}
+OWN = Network(
+    lambda spec: own_network(spec.recipe.network.kind, *spec.shaped),
+    _shaped,
+    ("network.depth",),
+    spatial=True,
+)
+
+
+def network_named(kind: str) -> Network:
+    if kind not in NETWORKS and not is_own(kind):
+        raise InputError(
+            f"network.kind cannot be {kind!r}. Choose from: {', '.join(NETWORKS)}, "
+            "package.module:Class."
+        )
+    return NETWORKS.get(kind, OWN)

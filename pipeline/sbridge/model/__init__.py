@@ -1,0 +1,1 @@
+"""A fitted bridge of one or more legs: loading, translating and exporting."""

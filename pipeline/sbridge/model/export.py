@@ -1,0 +1,92 @@
+"""Take it away: the model, the model packed for MLflow, or a generation of couplings."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from sbridge.data.files import publishing, refuse_existing, suffix_of
+from sbridge.data.names import listing
+from sbridge.data.table_output import write_tables
+from sbridge.errors import InputError
+from sbridge.model import portable
+from sbridge.model.bridge import Bridge
+from sbridge.model.loading import load
+from sbridge.plan.problem import Problem
+from sbridge.storage.run import Location, Run
+
+FORMATS = ("safetensors", "mlflow", "parquet")
+WIDEST = 1024  # features; longer rows go in one list column an end
+
+
+def export(
+    model: Bridge | Location,
+    out: Location,
+    *,
+    format: str | None = None,
+    generation: str | None = None,
+) -> None:
+    """Write a model to the new folder `out`, as "safetensors" (for `load`) or for "mlflow".
+
+    As "parquet", which an `out` that ends in .parquet implies, write the pairs of a kept
+    `generation` instead: by default the newest.
+    """
+    out = os.fspath(out)
+    table = generation is not None or suffix_of(out) in (".parquet", ".pq")
+    format = format or ("parquet" if table else "safetensors")
+    if format not in FORMATS:
+        raise InputError(f"There is no format {format!r}. Choose from: {listing(FORMATS)}.")
+    if table and format != "parquet":
+        raise InputError(f"The {format} format is a model's folder, not a generation as Parquet.")
+    refuse_existing(out)
+    model = model if isinstance(model, Bridge) else load(model)
+    if format == "parquet":
+        if model.run is None or model.run is not model.leg.run:
+            raise InputError("Couplings are kept in a run. Give one, or a chain's leg: RUN/legs/0.")
+        pairs = _pairs(model.run, model.problem, _kept(model.run, generation))
+        with publishing(out, folder=False) as path:
+            write_tables(path, ".parquet", pairs, None, "")
+        return
+    with publishing(out, folder=True) as path, tempfile.TemporaryDirectory() as scratch:
+        if format == "safetensors":
+            return portable.write(model, path)
+        from sbridge.tracking.packaging import save_pyfunc
+
+        portable.write(model, Path(scratch, "model"))
+        save_pyfunc(Path(scratch, "model"), path)
+
+
+def _kept(run: Run, wanted: str | None) -> str:
+    """A kept generation's name. By default the newest, and one made forward before any other."""
+    kept = sorted(name for name in run.shards.cached() if run.shards.committed(name))
+    if wanted in kept:
+        return str(wanted)
+    if wanted is not None or not kept:
+        raise InputError(
+            f"{run.location} keeps no generation {wanted or 'at all'}. "
+            f"It has: {listing(kept, 30)}. Fit with --set keep=all to keep every one."
+        )
+    return max(kept, key=lambda name: ("simulated" in name, name[:6], name.endswith("forward")))
+
+
+def _pairs(run: Run, problem: Problem, generation: str) -> Iterator[pa.Table]:
+    """A table for each shard, in the data's units."""
+    schema, frame = problem.schema, problem.frame
+    for index in run.shards.committed(generation):
+        shard, columns = run.shards.read(generation, index), {}
+        for end, key in (("source", "x0"), ("target", "x1")):
+            values = frame.end(end).leave(shard[key].astype(np.float64)).reshape(-1, schema.width)
+            if schema.width > WIDEST or len(schema.shape) > 1:
+                columns[end] = pa.FixedSizeListArray.from_arrays(values.ravel(), schema.width)
+            else:
+                names = schema.columns or range(schema.width)
+                columns |= {f"{end}_{name}": x for name, x in zip(names, values.T, strict=True)}
+        if schema.classes is not None:
+            columns["condition"] = np.array(schema.classes)[shard["condition"].argmax(1)]
+        elif schema.condition_width:
+            vectors = frame.condition.leave(shard["condition"])
+            columns |= {f"condition_{i}": x for i, x in enumerate(vectors.T)}
+        yield pa.table(columns, metadata={"generation": generation})

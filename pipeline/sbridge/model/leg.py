@@ -1,0 +1,148 @@
+"""One fitted bridge on arrays in the data's units, and on the reference's own clock."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from sbridge.core.direction import Direction
+from sbridge.core.randomness import torch_stream
+from sbridge.data.rows import Rows
+from sbridge.engine.hardware import Hardware, side_by_side
+from sbridge.engine.model import Model
+from sbridge.engine.transport import piece_rows, transport
+from sbridge.errors import InputError, RunError, refuse_first
+from sbridge.methods.samplers import Sampling
+from sbridge.plan.defaults import reference_of
+from sbridge.plan.problem import Problem
+from sbridge.storage.run import Run
+
+MOST_STEPS = 100_000
+FAR = 1.0  # widths of the training range, beyond which a value counts as far outside it
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to do with rows. `times` run from source (0) to target (1); none means the far end."""
+
+    reverse: bool = False
+    times: Sequence[float] = ()
+    draws: int = 1
+    steps: int | None = None
+    noise: float = 1.0
+    seed: int = 0
+
+    @property
+    def direction(self) -> Direction:
+        return Direction.BACKWARD if self.reverse else Direction.FORWARD
+
+
+class Leg:
+    """The bridge between two neighbouring ends. An exported one has no run."""
+
+    def __init__(
+        self,
+        header: Mapping[str, Any],
+        tensors: Mapping[str, np.ndarray],
+        hardware: Hardware,
+        run: Run | None = None,
+    ) -> None:
+        self.header, self.tensors, self.run = header, tensors, run
+        self.problem, self._device = Problem.from_header(header), hardware.device
+        self._model = Model(self.problem).load(tensors).on(hardware).eval()
+        self._reference = reference_of(self.problem.recipe)
+
+    def check(self, request: Request) -> None:
+        """Refuse what this model cannot do."""
+        recipe, sampler = self.problem.recipe, self.problem.sampler
+        one_way = "This model was fitted in one direction only, so it cannot"
+        between = any(0 < t < 1 for t in request.times)
+        mixed = sampler.mixes and recipe.sigma > 0
+        faults = {
+            f"draws is {request.draws}, but must be 1 or more.": request.draws < 1,
+            f"steps is {request.steps}, but must be from 1 to {MOST_STEPS}.": request.steps
+            is not None
+            and not 1 <= request.steps <= MOST_STEPS,
+            f"noise is {request.noise}, but must be from 0 to 4.": not 0 <= request.noise <= 4,
+            f"{one_way} run in reverse. Fit with --set train.reverse=true.": request.reverse
+            and not recipe.train.reverse,
+            f"{one_way} change the noise. Fit with --set train.reverse=true.": mixed
+            and request.noise != 1
+            and not recipe.train.reverse,
+            f"{recipe.method} takes --ode, but no other level of noise.": request.noise
+            not in (0, 1)
+            and not mixed,
+            f"{recipe.method} goes by way of pure noise, so it has no times between source and "
+            "target.": between and not sampler.has_path,
+        }
+        refuse_first(faults)
+
+    def move(self, rows: Rows, request: Request, chunk: int = 0) -> np.ndarray:
+        """The rows at each time, (draws, times, n, *shape). `chunk` tells apart a file's parts."""
+        problem, direction = self.problem, request.direction
+        weights = [self._reference.weights(t) for t in request.times or [direction.clock(1)]]
+        stiffness = math.ceil(max(request.noise, 1) ** 2)  # more noise needs a stronger pull back
+        sampling = Sampling(
+            request.steps or 2 * problem.recipe.sampler.steps * stiffness,
+            tuple(direction.clock(b / (a + b)) for a, b in weights),
+            request.noise,
+            clean=problem.is_images,
+        )
+        x = rows.values
+        starts = Rows.join([problem.frame.enter(direction.ends[0], rows)] * request.draws)
+        pieces = math.ceil(len(starts) / piece_rows(self._device, problem.schema.width))
+
+        def carried(piece: int) -> np.ndarray:
+            some = slice(len(starts) * piece // pieces, len(starts) * (piece + 1) // pieces)
+            stream = torch_stream(self._device, request.seed, "translate", chunk, piece)
+            return transport(self._model, direction, starts[some], sampling, stream)
+
+        states = np.concatenate(side_by_side(carried, pieces, self._device), 1)
+        if not np.isfinite(states).all():
+            raise RunError("Some translated rows are not finite. Are the rows in the fit's units?")
+        out = np.empty((request.draws, len(weights), *x.shape), rows.values.dtype)
+        for index, (a, b) in enumerate(weights):
+            moved = problem.frame.between(a, b).leave(states[index]).reshape(-1, *x.shape)
+            out[:, index] = rows.values if sampling.stops[index] == 0 else moved
+        return out
+
+    @torch.no_grad()
+    def drift(
+        self, rows: Rows, t: float, direction: Direction, origin: np.ndarray | None
+    ) -> np.ndarray:
+        """dX/dt going forward, or the step a unit of time going backward, at time t.
+
+        X = mean(t) + scale(t) Y(r(t)), where Y is the frame's process on the Brownian clock r.
+        """
+        frame, recipe = self.problem.frame, self.problem.recipe
+        if not self.problem.sampler.has_path:
+            raise InputError(f"{recipe.method} goes by way of pure noise, so it has no one drift.")
+        if self.problem.method.drift.sees_origin == (origin is None):
+            raise InputError("origin is needed by augmented, ddbm and feedback, and no others.")
+        (a, b), (da, db) = self._reference.weights(t), self._reference.rates(t)
+        scaling, shape = frame.between(a, b), rows.values.shape
+        y = scaling.enter(rows.values)
+        start = y if origin is None else frame.end(direction.ends[0]).enter(origin)
+
+        def tensor(x: np.ndarray) -> torch.Tensor:
+            return torch.tensor(x.reshape(len(x), -1), device=self._device)
+
+        condition = frame.enter(direction.ends[0], rows).condition
+        given = self._model.drift(direction).given(
+            None if condition is None else tensor(condition), tensor(start)
+        )
+        inner = given(tensor(y), direction.clock(b / (a + b))).cpu().numpy().reshape(shape)
+        speed, sign = (db * a - da * b) / (a + b) ** 2, direction.order(1, -1)[0]
+        return sign * frame.between(da, db).leave(y) + speed * scaling.scale * inner
+
+    def far(self, rows: Rows, end: str) -> int:
+        """How many of the rows are unlike any that this end had in training."""
+        if end not in self.problem.inputs:
+            return 0
+        low, high = (np.array(self.problem.inputs[end][edge]) for edge in ("low", "high"))
+        margin = FAR * np.maximum(high - low, self.problem.frame.end(end).scale)
+        outside = (rows.values < low - margin) | (rows.values > high + margin)
+        return int(outside.any(tuple(range(1, outside.ndim))).sum())

@@ -1,1 +1,0 @@
-"""Networks, and the preconditioning that turns one into a drift."""

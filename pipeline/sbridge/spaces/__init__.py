@@ -1,0 +1,1 @@
+"""The maps between users' values and the space that is bridged."""
