@@ -113,7 +113,7 @@ class Recipe(Settings):
     """How many rounds to train. A larger number extends a run."""
     paired: bool = False
     """Row i of the source goes with row i of the target; images go by name."""
-    scale: Literal["shared", "columns"] = AUTO
+    scale: Literal["shared", "columns", "robust", "quantiles"] = AUTO
     """One scale for all features, or each column standardised."""
     preset: Literal["cpu", "gpu"] | None = None
     """Sizes the network and the training for images. Chosen by whether this machine has a GPU."""
