@@ -5,6 +5,9 @@ import pytest
 import torch
 
 from sbridge.core import samplers
+from sbridge.core.base import GaussianBase, Moments
+from sbridge.core.drift import Drift
+from sbridge.core.paths import Interpolant
 
 GOLDEN = (5**0.5 - 1) / 2
 BRIDGE_MATCHED = np.exp(-np.pi / 27**0.5)
@@ -83,13 +86,33 @@ def test_a_known_end_gives_the_bridge_on_any_grid(law):
     assert noise == pytest.approx(np.minimum.outer(t, t) - np.outer(t, t))
 
 
+def gaussian_drift(start, finish, eps):
+    """An untrained drift is the Gaussian bridge between its ends' moments."""
+    base = GaussianBase(len(start), 0, rotated=True)
+    base.fit(*(Moments(torch.zeros(1, len(cov)), cov) for cov in (start, finish)), eps)
+    return BaseAlone(base, torch.nn.Identity(), Interpolant(eps)).given(None, start)
+
+
+class BaseAlone(Drift):
+    def residual(self, y, at, context):
+        return torch.zeros_like(y)
+
+
 @pytest.mark.parametrize("level", [0, 0.5, 2])
-def test_any_level_of_noise_keeps_the_marginals(law, level):
-    field, grid = samplers.with_noise(markov_drift(0), markov_drift(0), level), even(200)
-    states = law(lambda x: samplers.heun(field, x, grid, lambda t, s: level**2 * (s - t), None))
-    t = np.array(grid[1:])
-    assert (states**2).sum(1) == pytest.approx(1 - t * (1 - t), abs=1e-3)
-    assert states[-1, 0] == pytest.approx(BRIDGE_MATCHED ** (level**2), abs=1e-3)
+@pytest.mark.parametrize("thin", ["neither", "start", "finish"])
+@torch.no_grad()
+def test_any_level_of_noise_keeps_the_marginal_of_a_thin_end(level, thin):
+    stream, eps = torch.Generator().manual_seed(0), 0.1
+    roots = {end: torch.randn(4, 4, generator=stream).double() / 2 for end in ("start", "finish")}
+    if thin in roots:
+        roots[thin] *= torch.tensor([1, 1, 1e-3, 0])
+    start, finish = (root.T @ root for root in roots.values())
+    drifts = gaussian_drift(start, finish, eps), gaussian_drift(finish, start, eps)
+    x = torch.randn(40_000, 4, generator=stream) @ roots["start"].float()
+    grid = Interpolant(eps).grid(30 * max(1, level**2))
+    *_, y = samplers.remixed(*drifts, level, x, grid, lambda t, s: level**2 * eps * (s - t), stream)
+    assert y.T.cov().numpy() == pytest.approx(finish.numpy(), abs=0.04)
+    assert y.std(0).numpy() == pytest.approx(finish.diag().sqrt().numpy(), rel=0.05, abs=1e-3)
 
 
 @pytest.mark.parametrize("churn", [0, 0.33, 1])

@@ -11,12 +11,15 @@ from itertools import pairwise
 import torch
 from torch import Generator, Tensor
 
+from sbridge.core.drift import Given
 from sbridge.core.loss import DriftFunction
 from sbridge.core.paths import Interpolant
 from sbridge.core.randomness import normal_like
 
 Field = Callable[[Tensor, float], Tensor]
 Variance = Callable[[float, float], float]
+
+THINNEST = 0.01  # of eps: the least variance from which a flow can start
 
 
 @torch.no_grad()
@@ -148,11 +151,57 @@ def denoise(
     return (y / t for y, t in zip(states, grid[1:], strict=True))
 
 
-def with_noise(drift: Field, opposite: Field, level: float) -> Field:
-    """The drift that keeps the marginals when the noise is multiplied by `level`.
+def remixed(
+    drift: Given,
+    opposite: Given,
+    level: float,
+    x: Tensor,
+    grid: Sequence[float],
+    variance: Variance,
+    stream: Generator,
+) -> Iterator[Tensor]:
+    """The process with the same marginals and `level` times the noise, whose `variance` is given.
 
-    Half the difference of the two drifts is the flow, and half their sum is g²/2 times the score.
+    Its drift is (1 + level²)/2 of `drift` less (1 - level²)/2 of `opposite`. Where an end is thin,
+    their Gaussian parts have no bound, so each is integrated exactly in its own basis, and the
+    residuals are taken at the middle of a step, never at an end (Strang splitting).
     """
+    share, base, other = level**2, drift.drift.base, opposite.drift.base
+    ours, theirs = (1 + share) / 2, (1 - share) / 2
+
+    def along(x: Tensor, t: float, later: float) -> Tensor:
+        factor = drift.growth(t, later)
+        y = drift.enter(x, t) * factor**ours
+        if level:
+            log = factor.double().log() - 1e-30  # never zero
+            gathered = torch.expm1(share * log) / (-share * torch.expm1(-log))
+            y += normal_like(y, stream) * (variance(t, later) * gathered).sqrt().to(y)
+        return drift.leave(y, later)
+
+    def against(t: float, later: float) -> Tensor:
+        first, last = (other.stretch(1 - each).clamp(min=THINNEST) for each in (t, later))
+        return (last / first) ** theirs
+
+    def residual(y: Tensor, t: float) -> Tensor:
+        own = base.unrotate(drift.residual(drift.enter(opposite.leave(y, 1 - t), t), t))
+        return ours * other.rotate(own) - theirs * opposite.residual(y, 1 - t)
+
+    # No flow can fill a direction in which the start is flat. There, the drift's own process
+    # stands in for the share of the flow that is `missing` at the very start.
+    missing = (THINNEST - other.gain).clamp(min=0) * max(theirs, 0)
+    push = other.rotate(base.unrotate(base.slope(0) * drift.enter(x, 0))) * missing
+    push += normal_like(x, stream) * (2 * missing * drift.drift.interpolant.eps).sqrt()
+    x, slope = x + other.unrotate(push), None
+    for t, later in pairwise(grid):
+        middle, half = (t + later) / 2, (later - t) / 2
+        y = opposite.enter(along(x, t, middle), 1 - middle) * against(t, middle)
+        slope = residual(y + half * (residual(y, middle) if slope is None else slope), middle)
+        y = (y + 2 * half * slope) * against(middle, later)
+        x = along(opposite.leave(y, 1 - middle), middle, later)
+        yield x
+
+
+def with_noise(drift: Field, opposite: Field, level: float) -> Field:
     share = level**2
     return lambda x, t: (1 + share) / 2 * drift(x, t) - (1 - share) / 2 * opposite(x, 1 - t)
 

@@ -22,18 +22,20 @@ MOST_BLOCKS = 1024  # past this, blocks grow instead
 
 def block_count(problem: Problem, end: str) -> int:
     rows = problem.inputs[end]["rows"] - problem.recipe.held_out
-    size = 4 * rows * (problem.schema.width + problem.schema.condition_width)
+    size = 4 * rows * (problem.bridged.width + problem.schema.condition_width)
     return min(math.ceil(size / BLOCK_BYTES), MOST_BLOCKS, max(rows // 32, 1))
 
 
 def ingest(run: Run, problem: Problem, end: str, data: Dataset) -> None:
     """Write "data-END" and then "held-END", whose record so marks the end as complete."""
-    shape, width = problem.schema.shape, problem.schema.width
+    shape, width = problem.bridged.shape, problem.bridged.width
     blocks = block_count(problem, end)
     for index, table in enumerate(_dealt(problem, end, data, blocks)):
         arrays = {"x": table[:, :width].reshape(-1, *shape)}
         if problem.schema.condition_width:
-            arrays["condition"] = table[:, width:]
+            arrays["condition"] = table[:, width : width + problem.schema.condition_width]
+        if table.shape[1] > width + problem.schema.condition_width:
+            arrays["weight"] = table[:, -1]
         if index < blocks:
             run.shards.write(f"data-{end}", index, arrays, {})
         else:
@@ -42,7 +44,8 @@ def ingest(run: Run, problem: Problem, end: str, data: Dataset) -> None:
 
 def ingest_known(run: Run, problem: Problem, end: str, rows: Rows) -> None:
     """Write "data-known-END": that end of each known pair, in step with the other."""
-    run.shards.write(f"data-known-{end}", 0, problem.frame.enter(end, rows).arrays(), {})
+    entered = problem.frame.enter(end, rows, numpy_stream(problem.recipe.seed, "known ties", end))
+    run.shards.write(f"data-known-{end}", 0, entered.arrays(), {})
 
 
 def _dealt(problem: Problem, end: str, data: Dataset, blocks: int) -> Iterator[np.ndarray]:
@@ -50,12 +53,12 @@ def _dealt(problem: Problem, end: str, data: Dataset, blocks: int) -> Iterator[n
     recipe, frame = problem.recipe, problem.frame
     rng = numpy_stream(recipe.seed, "shuffle", "pairs" if recipe.paired else end)
     held = np.sort(_held_out(data, recipe.held_out, rng))
-    width = problem.schema.width + problem.schema.condition_width
     with tempfile.TemporaryFile() as spill:
         first, bounds = 0, []
         for chunk in data.chunks():
-            x = frame.enter(end, chunk)
+            x = frame.enter(end, chunk, numpy_stream(recipe.seed, "ties", end, first))
             table = np.hstack([part.reshape(len(x), -1) for part in x.arrays().values()])
+            width = table.shape[1]
             homes = rng.permutation(np.arange(first, first + len(x)) % blocks)
             homes[held[(held >= first) & (held < first + len(x))] - first] = blocks
             order = np.argsort(homes, kind="stable")

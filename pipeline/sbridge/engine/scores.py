@@ -9,7 +9,7 @@ from sbridge.core.randomness import numpy_stream, torch_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.anchor import TOLERANCE
 from sbridge.engine.hardware import Hardware
-from sbridge.engine.model import Arrays, Model
+from sbridge.engine.model import AVERAGE, Arrays, Model
 from sbridge.engine.rows import RealRows
 from sbridge.engine.transport import transport
 from sbridge.methods.samplers import Sampling
@@ -18,7 +18,8 @@ from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round
 from sbridge.storage.run import Run
 
-PROBE = "probe/"
+PROBE, LANDMARKS = "probe/", AVERAGE + "landmarks/"
+LANDMARK_ROWS, LANDMARK_VALUES = 4096, 2**22
 SCORING_SHARE = 0.02  # of a round's network evaluations, counting a training sample as three
 PREVIEW_EVERY = 5
 STRIP_ROWS, STRIP_TIMES = 5, tuple(i / 8 for i in range(9))
@@ -32,12 +33,14 @@ class Scorer:
         self._problem, self._device = problem, hardware.device
         self._real = RealRows(run, problem)
         self._probes: Arrays = {}
+        self._landmarks: Arrays = {}
 
     def state(self) -> Arrays:
-        return self._probes
+        return self._probes | self._landmarks
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._probes = {name: array for name, array in arrays.items() if name.startswith(PROBE)}
+        self._landmarks = {}
 
     def score(self, model: Model, round_: Round) -> tuple[dict[str, float], Arrays | None]:
         """The metrics, and for some rounds a preview of the rows behind them."""
@@ -46,8 +49,8 @@ class Scorer:
         held = {end: self._real.held_out(end, rng) for end in Direction.FORWARD.ends}
         few = int(SCORING_SHARE * 3 * recipe.train.steps * recipe.train.batch / (steps + 1))
         few = min(max(few, 16), 500)
-        shown = {end: frame.end(end).leave(rows.values) for end, rows in held.items()}
-        metrics, changes = {}, []
+        shown = {end: self._values(end, rows.values) for end, rows in held.items()}
+        metrics, changes, self._landmarks = {}, [], {}
         for direction in model.directions:
             (start, finish), key = direction.ends, PROBE + direction
             x = self._moved(model, direction, held[start][:few], steps)
@@ -56,10 +59,11 @@ class Scorer:
             self._probes[key] = x
             if round_.last:
                 x = self._moved(model, direction, held[start][: 20 * few], 2 * steps)
-            moved = shown[direction] = frame.end(finish).leave(x)
+                self._measure(model, direction)
+            moved = shown[direction] = self._values(finish, x)
             real = shown[finish][: 2 * len(x)]
             unmoved, moved, real = (
-                frame.scored(rows) for rows in (shown[start][: len(x)], moved, real)
+                frame.scored(rows, finish) for rows in (shown[start][: len(x)], moved, real)
             )
             metrics[f"cost/{direction}"] = transport_cost(unmoved, moved)
             metrics[f"distance/{finish}"] = energy_distance(moved, real)
@@ -75,6 +79,22 @@ class Scorer:
             preview["paths"] = self._paths(model, held["source"][:STRIP_ROWS])
         return metrics, preview
 
+    def _values(self, end: str, y: np.ndarray) -> np.ndarray:
+        frame = self._problem.frame
+        return frame.between(float(end == "source"), float(end == "target"), frame.lifted(y))
+
+    def _measure(self, model: Model, direction: Direction) -> None:
+        """Where results fall in the columns that are mapped by rank onto the finish's values."""
+        problem, (start, finish) = self._problem, direction.ends
+        support = problem.frame.support(finish)
+        if support.piled:
+            rng = numpy_stream(problem.recipe.seed, "landmarks", direction)
+            n = min(LANDMARK_ROWS, max(LANDMARK_VALUES // problem.schema.width, 256))
+            # The starts take the finish's mix of conditions, to which its quantiles belong.
+            rows = self._real.partners(self._real.draw(finish, n, rng), start, rng)[1]
+            x = self._moved(model, direction, rows, 2 * problem.recipe.sampler.steps)
+            self._landmarks[LANDMARKS + finish] = support.landmarks(self._values(finish, x))
+
     def _paths(self, model: Model, rows: Rows) -> np.ndarray:
         """Forward paths (times, n, *shape), at even times on the Brownian clock."""
         recipe, frame = self._problem.recipe, self._problem.frame
@@ -82,7 +102,7 @@ class Scorer:
         sampling = Sampling(2 * recipe.sampler.steps, STRIP_TIMES, clean=True)
         states = transport(model, Direction.FORWARD, rows, sampling, stream)
         timed = zip(STRIP_TIMES, states, strict=True)
-        return np.stack([frame.between(1 - t, t).leave(x) for t, x in timed])
+        return np.stack([frame.between(1 - t, t, x) for t, x in timed])
 
     def _moved(self, model: Model, direction: Direction, rows: Rows, steps: int) -> np.ndarray:
         stream = torch_stream(self._device, self._problem.recipe.seed, "scores", direction)
@@ -93,8 +113,8 @@ class Scorer:
         """The distance of doing nothing, and the most that still counts as a match."""
         rng, n = numpy_stream(self._problem.recipe.seed, "floor"), len(unmoved)
         frame = self._problem.frame
-        draws = (frame.end(end).leave(self._real.draw(end, n, rng).values) for _ in range(2))
-        gaps = np.array([energy_distance(frame.scored(x), real) for x in draws])
+        draws = (self._values(end, self._real.draw(end, n, rng).values) for _ in range(2))
+        gaps = np.array([energy_distance(frame.scored(x, end), real) for x in draws])
         flat = real.reshape(len(real), -1)
         values = np.linalg.svd(flat[:256] - flat.mean(0), compute_uv=False) ** 2
         # The estimate's standard deviation between two samples of one Gaussian, to first order.

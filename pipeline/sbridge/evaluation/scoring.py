@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def compare(
     middle: tuple[float, End] | None = None,
 ) -> dict[str, Any]:
     """Scores at the far end, or at the time of `middle` against its rows."""
-    problem, scored = bridge.problem, bridge.problem.frame.scored
+    problem = bridge.problem
     first, last = (ends[end] for end in direction.ends)
     time, goal = middle or (direction.clock(1.0), last)
     by_class = problem.schema.classes is not None
@@ -40,26 +41,28 @@ def compare(
 
     request = Request(direction is Direction.BACKWARD, [time], seed=seed)
     moved = bridge.leg.move(start, request)[0, 0]
-    start, reference, *known = (
-        rows.holding(scored(rows.values)) for rows in (start, real, first.known, last.known)
+    # The baselines know nothing of curves: they work on the values, in units of one size.
+    unit = problem.frame.spreads() / problem.frame.unit
+    own, here, there = (
+        rows.holding(rows.values / unit) for rows in (start, first.known, last.known)
     )
     eps = problem.interpolant.eps * problem.frame.unit**2
-    candidates = {
-        "bridge": scored(moved),
-        "real rows": scored(spare.values),
-        **baselines(start, known[0], known[1], direction.clock(time), eps, by_class, seed),
-    }
-    seen, unit = features(real.values) if features else reference.values, 1 / scored(np.ones(1))
-    scores = {}
-    for name, x in candidates.items():
-        found = _realism(features(x * unit), seen) if features else _distances(x, seen, seed)
+    simple = baselines(own, here, there, direction.clock(time), eps, by_class, seed)
+    candidates = {"bridge": moved, "real rows": spare.values}
+    candidates |= {name: x * unit for name, x in simple.items()} | {"no change": start.values}
+    scored = partial(problem.frame.scored, end=direction.ends[1])
+    start, reference = (rows.holding(scored(rows.values)) for rows in (start, real))
+    seen, scores = features(real.values) if features else reference.values, {}
+    for name, values in candidates.items():
+        x = scored(values)
+        found = _realism(features(values), seen) if features else _distances(x, seen, seed)
         if name != "real rows":
             found["transport_cost"] = metrics.transport_cost(start.values, x)
             if problem.recipe.paired and middle is None:
                 found["paired_error"] = metrics.transport_cost(x, reference.values)
                 if problem.is_images:
                     black, white = brightness(bridge)
-                    found["psnr"] = metrics.psnr(x * unit, real.values, white - black)
+                    found["psnr"] = metrics.psnr(values, real.values, white - black)
         scores[name] = {key: v if math.isfinite(v) else None for key, v in found.items()}
     return {"direction": str(direction), "time": time, "rows": len(moved), "scores": scores}
 

@@ -102,8 +102,8 @@ def _heun(j: Journey) -> States:
 def _mixed(j: Journey) -> States:
     if j.recipe.sigma == 0:
         return _heun(j)
-    field = samplers.with_noise(j.drift, j.opposite(), j.sampling.noise)
-    return j.kept(samplers.heun(field, j.x, j.grid, j.variance, j.stream))
+    drifts, level = (j.drift, j.opposite()), j.sampling.noise
+    return j.kept(samplers.remixed(*drifts, level, j.x, j.grid, j.variance, j.stream))
 
 
 def _posterior(j: Journey) -> States:

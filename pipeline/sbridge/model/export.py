@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sbridge.data.files import publishing, refuse_existing, suffix_of
 from sbridge.data.names import listing
+from sbridge.data.rows import Rows
 from sbridge.data.table_output import write_tables
 from sbridge.errors import InputError
 from sbridge.model import portable
@@ -78,7 +79,7 @@ def _pairs(run: Run, problem: Problem, generation: str) -> Iterator[pa.Table]:
     for index in run.shards.committed(generation):
         shard, columns = run.shards.read(generation, index), {}
         for end, key in (("source", "x0"), ("target", "x1")):
-            values = frame.end(end).leave(shard[key].astype(np.float64)).reshape(-1, schema.width)
+            values = frame.leave(end, Rows(shard[key])).values.reshape(-1, schema.width)
             if schema.width > WIDEST or len(schema.shape) > 1:
                 columns[end] = pa.FixedSizeListArray.from_arrays(values.ravel(), schema.width)
             else:

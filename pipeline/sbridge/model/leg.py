@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from sbridge.core.direction import Direction
-from sbridge.core.randomness import torch_stream
+from sbridge.core.randomness import numpy_stream, torch_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.hardware import Hardware, side_by_side
 from sbridge.engine.model import Model
+from sbridge.engine.scores import LANDMARKS
 from sbridge.engine.transport import piece_rows, transport
 from sbridge.errors import InputError, RunError, refuse_first
 from sbridge.methods.samplers import Sampling
@@ -91,13 +92,15 @@ class Leg:
             request.noise,
             clean=problem.is_images,
         )
-        x = rows.values
-        starts = Rows.join([problem.frame.enter(direction.ends[0], rows)] * request.draws)
-        pieces = math.ceil(len(starts) / piece_rows(self._device, problem.schema.width))
+        x, frame, (start, finish) = rows.values, problem.frame, direction.ends
+        seed = request.seed if request.noise else 0  # the flow gives one fixed answer
+        ties = numpy_stream(seed, "ties", chunk)
+        starts, rest = frame.split(start, Rows.join([rows] * request.draws), ties)
+        pieces = math.ceil(len(starts) / piece_rows(self._device, problem.bridged.width))
 
         def carried(piece: int) -> np.ndarray:
             some = slice(len(starts) * piece // pieces, len(starts) * (piece + 1) // pieces)
-            stream = torch_stream(self._device, request.seed, "translate", chunk, piece)
+            stream = torch_stream(self._device, seed, "translate", chunk, piece)
             return transport(self._model, direction, starts[some], sampling, stream)
 
         states = np.concatenate(side_by_side(carried, pieces, self._device), 1)
@@ -105,8 +108,11 @@ class Leg:
             raise RunError("Some translated rows are not finite. Are the rows in the fit's units?")
         out = np.empty((request.draws, len(weights), *x.shape), rows.values.dtype)
         for index, (a, b) in enumerate(weights):
-            moved = problem.frame.between(a, b).leave(states[index]).reshape(-1, *x.shape)
-            out[:, index] = rows.values if sampling.stops[index] == 0 else moved
+            y, stop = frame.lifted(states[index]) + rest, sampling.stops[index]
+            moved = frame.between(a, b, y)
+            if stop == 1:
+                moved = frame.support(finish).settle(moved, self.tensors.get(LANDMARKS + finish))
+            out[:, index] = x if stop == 0 else moved.reshape(-1, *x.shape)
         return out
 
     @torch.no_grad()
@@ -115,7 +121,8 @@ class Leg:
     ) -> np.ndarray:
         """dX/dt going forward, or the step a unit of time going backward, at time t.
 
-        X = mean(t) + scale(t) Y(r(t)), where Y is the frame's process on the Brownian clock r.
+        X = a(t) source(Y) + b(t) target(Y), where Y is the frame's process on the Brownian clock
+        and each end's space maps it. Itô's formula gives the rest.
         """
         frame, recipe = self.problem.frame, self.problem.recipe
         if not self.problem.sampler.has_path:
@@ -123,26 +130,30 @@ class Leg:
         if self.problem.method.drift.sees_origin == (origin is None):
             raise InputError("origin is needed by augmented, ddbm and feedback, and no others.")
         (a, b), (da, db) = self._reference.weights(t), self._reference.rates(t)
-        scaling, shape = frame.between(a, b), rows.values.shape
-        y = scaling.enter(rows.values)
-        start = y if origin is None else frame.end(direction.ends[0]).enter(origin)
+        y = frame.locate(a, b, rows.values)
+        inside = frame.projected(y).astype(np.float32)
+        first = frame.enter(direction.ends[0], rows if origin is None else rows.holding(origin))
+        condition, start = first.condition, inside if origin is None else first.values
 
         def tensor(x: np.ndarray) -> torch.Tensor:
             return torch.tensor(x.reshape(len(x), -1), device=self._device)
 
-        condition = frame.enter(direction.ends[0], rows).condition
         given = self._model.drift(direction).given(
             None if condition is None else tensor(condition), tensor(start)
         )
-        inner = given(tensor(y), direction.clock(b / (a + b))).cpu().numpy().reshape(shape)
+        inner = given(tensor(inside), direction.clock(b / (a + b))).cpu().numpy()
+        slope, bend = frame.slopes(a, b, y)
+        change = slope * frame.lifted(inner.reshape(inside.shape))
+        if frame.target.curves:
+            change += bend * self.problem.interpolant.eps / 2
         speed, sign = (db * a - da * b) / (a + b) ** 2, direction.order(1, -1)[0]
-        return sign * frame.between(da, db).leave(y) + speed * scaling.scale * inner
+        return sign * frame.between(da, db, y) + speed * change
 
     def far(self, rows: Rows, end: str) -> int:
         """How many of the rows are unlike any that this end had in training."""
         if end not in self.problem.inputs:
             return 0
         low, high = (np.array(self.problem.inputs[end][edge]) for edge in ("low", "high"))
-        margin = FAR * np.maximum(high - low, self.problem.frame.end(end).scale)
+        margin = FAR * np.maximum(high - low, self.problem.frame.spreads(end))
         outside = (rows.values < low - margin) | (rows.values > high + margin)
         return int(outside.any(tuple(range(1, outside.ndim))).sum())

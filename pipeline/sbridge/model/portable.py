@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,13 @@ from sbridge.model.timeline import timeline_in
 from sbridge.storage.records import digest
 from sbridge.storage.run import Location
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 INSIDE_MLFLOW = "data/model"
 
 
 def write(model: Bridge, folder: Path) -> None:
-    """Of the training data only each column's mean, spread and range are kept, and no path."""
+    """Of the training data only the frame and each column's range are kept, and no path."""
     weights = save(
         {f"{i}/{name}": x for i, leg in enumerate(model.legs) for name, x in leg.tensors.items()}
     )
@@ -59,7 +60,7 @@ def read(folder: Path, hardware: Hardware) -> Bridge:
         return Bridge(legs, timeline_in(description))
     except SbridgeError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, zlib.error) as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise InputError(
             f"{folder} is not a whole exported model ({cause}). Copy or export it again."

@@ -16,6 +16,7 @@ from sbridge.plan.defaults import interpolant_of
 from sbridge.plan.images import as_images
 from sbridge.plan.rounds import Round, schedule
 from sbridge.spaces.frame import Frame
+from sbridge.spaces.stored import frame_from_json, frame_to_json
 
 MOST_GROUPS = 32
 
@@ -32,15 +33,20 @@ class Problem:
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
         recipe, schema = Recipe(**header["recipe"]), Schema(**header["schema"])
-        return cls(recipe, schema, Frame.from_json(header["frame"]), header["inputs"])
+        return cls(recipe, schema, frame_from_json(header["frame"]), header["inputs"])
 
     def to_header(self) -> dict[str, Any]:
         return {
             "recipe": self.recipe.model_dump(mode="json"),
             "schema": self.schema.model_dump(mode="json"),
-            "frame": self.frame.to_json(),
+            "frame": frame_to_json(self.frame),
             "inputs": self.inputs,
         }
+
+    @property
+    def bridged(self) -> Schema:
+        """The form of a row in the frame, which networks and shards have."""
+        return self.frame.bridged(self.schema)
 
     @property
     def method(self) -> Method:

@@ -15,6 +15,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from sbridge.data.selection import is_spatial
+from sbridge.spaces.stored import frame_from_json
 
 COLOURS = {"source": "#2a6fb0", "target": "#d9731a", "forward": "#1c8f6e", "backward": "#8e5bb5"}
 FAINT, INK = "#d3d7dd", "#454b54"
@@ -141,7 +142,7 @@ def is_images(header: Mapping[str, Any]) -> bool:
 
 
 def plane_of(arrays: Arrays, header: Mapping[str, Any]) -> Plane:
-    scale = header["frame"]["target"]["scale"] if "frame" in header else 1.0
+    scale = frame_from_json(header["frame"]).spreads() if "frame" in header else 1.0
     return Plane.through(arrays["source"], arrays["target"], scale)
 
 

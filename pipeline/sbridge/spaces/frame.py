@@ -1,62 +1,125 @@
-"""The frame: each end centred on its own mean and scaled to a spread near 1.
+"""The frame: the spaces of a fit's two ends, in which networks and cached couplings live.
 
-Moving one end only adds a constant drift to the bridge, so centring loses nothing, and it keeps
-float32 exact for data of any offset. Networks and cached couplings live in the frame.
+Each end is centred and has a spread near 1. Moving one end only adds a constant drift to the
+bridge, so centring loses nothing, and it keeps float32 exact for data of any offset.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.random import Generator
 
 from sbridge.data.rows import Rows
-from sbridge.spaces.space import Affine
+from sbridge.data.selection import Schema
+from sbridge.spaces.space import Space, column
+from sbridge.spaces.support import Support
 
-Map = Callable[[np.ndarray], np.ndarray]
+ROUNDING = 2.0**-22  # of a value that was stored as float32, with room to spare
+FAR = 10.0  # scores out of reach, past which a distance grows as a logarithm
+SECANT = 0.25  # half the stretch over which a curve's slope is taken
 
 
 @dataclass(frozen=True)
 class Frame:
-    """`unit` is the frame's unit in the units that sigma is given in."""
+    """`unit` is the frame's unit in sigma's units, and `finest` a narrow column's spread in it.
 
-    source: Affine
-    target: Affine
-    condition: Affine
+    With a `basis` (values, k), only a row's k coordinates in it are bridged, in units of `unit`,
+    and the row keeps the rest.
+    """
+
+    source: Space
+    target: Space
+    condition: Space
     unit: float
+    finest: float = 1.0
+    supports: Mapping[str, Support] = field(default_factory=dict)
+    basis: np.ndarray | None = None
 
-    def end(self, name: str) -> Affine:
+    def end(self, name: str) -> Space:
         return {"source": self.source, "target": self.target}[name]
 
-    def enter(self, end: str, rows: Rows) -> Rows:
-        return _mapped(rows, self.end(end).enter, self.condition.enter)
+    def support(self, name: str) -> Support:
+        return self.supports.get(name, Support())
+
+    def enter(self, end: str, rows: Rows, rng: Generator | None = None) -> Rows:
+        return self.split(end, rows, rng)[0]
+
+    def split(
+        self, end: str, rows: Rows, rng: Generator | None = None
+    ) -> tuple[Rows, np.ndarray | float]:
+        """The rows to bridge, and the remainder that each keeps. `rng` spreads ties."""
+        y = self.end(end).enter(rows.values, rng)
+        rest = self.end(end).excess(y)
+        inside = self.projected(y - rest if np.ndim(rest) else y)
+        if self.basis is not None:
+            rest = y - self.lifted(inside)
+        given = rows.condition
+        given = None if given is None else self.condition.enter(given).astype(np.float32)
+        return replace(rows, values=inside.astype(np.float32), condition=given), rest
 
     def leave(self, end: str, rows: Rows) -> Rows:
-        return _mapped(rows, self.end(end).leave, self.condition.leave)
+        """Real rows as they were before they entered, less any remainder."""
+        space, y = self.end(end), self.lifted(rows.values)
+        x = self.support(end).restore(space.leave(y), ROUNDING * space.scale * (1 + abs(y)))
+        given = None if rows.condition is None else self.condition.leave(rows.condition)
+        return replace(rows, values=x, condition=given)
 
-    def scored(self, x: np.ndarray) -> np.ndarray:
-        """Values of either end in sigma's units, where distances between rows are taken."""
-        return x / (self.target.scale / self.unit)
+    def bridged(self, schema: Schema) -> Schema:
+        if self.basis is None:
+            return schema
+        return schema.model_copy(update={"shape": self.basis.shape[1:], "columns": None})
 
-    def between(self, a: float, b: float) -> Affine:
-        """The scaling of a path whose mean is a x0 + b x1."""
+    def projected(self, y: np.ndarray) -> np.ndarray:
+        return y if self.basis is None else y @ self.basis
+
+    def lifted(self, y: np.ndarray) -> np.ndarray:
+        return y if self.basis is None else y @ self.basis.T
+
+    def between(self, a: float, b: float, y: np.ndarray) -> np.ndarray:
+        """Values on a path whose mean is a x0 + b x1, from lifted rows."""
+        return a * self._values("source", y) + b * self._values("target", y)
+
+    def _values(self, end: str, y: np.ndarray) -> np.ndarray:
+        x, support = self.end(end).leave(y), self.support(end)
+        for j in self.end(end).curves:
+            at = column(x, j)
+            x[at] = x[at].clip(support.low[at[1:]], support.high[at[1:]])
+        return x
+
+    def locate(self, a: float, b: float, x: np.ndarray) -> np.ndarray:
+        """The inverse of `between`: exact for an affine column, and by bisection for a curve."""
         source, target = self.source, self.target
-        return Affine(a * source.mean + b * target.mean, a * source.scale + b * target.scale)
+        y = (x - a * source.mean - b * target.mean) / (a * source.scale + b * target.scale)
+        if curved := list(target.curves):
+            found = np.zeros_like(y)
+            for step in 2.0 ** np.arange(4, -24, -1):
+                found += np.where(self.between(a, b, found) < x, step, -step)
+            y.reshape(len(y), -1)[:, curved] = found.reshape(len(y), -1)[:, curved]
+        return y
 
-    def to_json(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("source", "target", "condition")}
-        listed = {k: {"mean": v.mean.tolist(), "scale": v.scale.tolist()} for k, v in parts.items()}
-        return {**listed, "unit": self.unit}
+    def slopes(self, a: float, b: float, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first and second derivatives of `between`, smoothed over its knots."""
+        below, at, above = (self.between(a, b, y + step) for step in (-SECANT, 0, SECANT))
+        return (above - below) / (2 * SECANT), (above - 2 * at + below) / SECANT**2
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        source, target, condition = (
-            Affine(np.array(stored[name]["mean"]), np.array(stored[name]["scale"]))
-            for name in ("source", "target", "condition")
-        )
-        return cls(source, target, condition, stored["unit"])
+    def scored(self, x: np.ndarray, end: str = "target") -> np.ndarray:
+        """Values of either end in sigma's units, as `end` sees them, for distances between rows.
 
+        Far past a curve's edge they grow as a logarithm, so that no outlier blinds a score.
+        """
+        space = self.end(end)
+        scale = (space if space.curves else self.target).scale
+        if space.curves:
+            x = space.straightened(x)
+            over = space.excess((x - space.mean) / scale) * scale
+            x = x - over + FAR * np.arcsinh(over / FAR)
+        return x / (scale / self.unit)
 
-def _mapped(rows: Rows, values: Map, condition: Map) -> Rows:
-    given = None if rows.condition is None else condition(rows.condition)
-    return replace(rows, values=values(rows.values), condition=given)
+    def spreads(self, end: str = "target") -> np.ndarray:
+        """About how much of each value makes one unit of the frame."""
+        space = self.end(end)
+        if not space.curves:
+            return space.scale
+        below, above = space.leave(np.multiply.outer([-2.0, 2.0], np.ones_like(space.scale)))
+        return np.where(above > below, (above - below) / 4, 1.0)

@@ -1,32 +1,56 @@
 """A space: the map between one end's values and those that are bridged."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.random import Generator
 
+from sbridge.spaces.curve import Curve
 
-class Space(ABC):
-    """It is fitted once and stored with the model. Nothing outside assumes that it is affine."""
-
-    @abstractmethod
-    def enter(self, x: np.ndarray) -> np.ndarray:
-        """Rows in the data's units, as float32 with a spread near 1."""
-
-    @abstractmethod
-    def leave(self, y: np.ndarray) -> np.ndarray:
-        """Bridged rows in the data's units."""
+REACH = 2.0  # scores past a curve's edge, beyond which a network is not asked
 
 
 @dataclass(frozen=True)
-class Affine(Space):
-    """x = mean + scale y. Both broadcast against a row."""
+class Space:
+    """x = curve(mean + scale y), where a column with no curve is affine.
+
+    `mean` and `scale` broadcast against a row, and `curves` are by position in a flat row.
+    """
 
     mean: np.ndarray
     scale: np.ndarray
+    curves: Mapping[int, Curve] = field(default_factory=dict)
 
-    def enter(self, x: np.ndarray) -> np.ndarray:
-        return ((x - self.mean) / self.scale).astype(np.float32)
+    def enter(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:
+        """Rows with a spread near 1. `rng` spreads the rows that share a value."""
+        return (self.straightened(x, rng) - self.mean) / self.scale
 
     def leave(self, y: np.ndarray) -> np.ndarray:
-        return self.mean + self.scale * y
+        x = self.mean + self.scale * y
+        for j, curve in self.curves.items():
+            x[column(x, j)] = curve.leave(x[column(x, j)])
+        return x
+
+    def straightened(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:
+        """Rows with scores in the columns that have a curve."""
+        z = x.astype(np.float64) if self.curves else x
+        for j, curve in self.curves.items():
+            z[column(z, j)] = curve.enter(z[column(z, j)], rng)
+        return z
+
+    def excess(self, y: np.ndarray) -> np.ndarray | float:
+        """How far entered rows lie out of reach of their curves."""
+        if not self.curves:
+            return 0.0
+        z, over = self.mean + self.scale * y, np.zeros(y.shape)
+        for j, curve in self.curves.items():
+            scores = z[column(z, j)]
+            low, high = curve.scores[0] - REACH, curve.scores[-1] + REACH
+            over[column(z, j)] = scores - scores.clip(low, high)
+        return over / self.scale
+
+
+def column(rows: np.ndarray, j: int) -> tuple[slice | np.intp, ...]:
+    """The index of every row's j-th value."""
+    return (slice(None), *np.unravel_index(j, rows.shape[1:]))

@@ -1,20 +1,19 @@
-"""One pass over the inputs, before any work: their moments, range and fingerprint."""
+"""One pass over the inputs, before any work: their moments, range, fingerprint and a sample."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from xxhash import xxh3_128
 
+from sbridge.core.randomness import numpy_stream
 from sbridge.data.dataset import Dataset
-from sbridge.data.selection import Schema, is_spatial
+from sbridge.data.selection import is_spatial
 from sbridge.errors import InputError
-from sbridge.spaces.frame import Frame
-from sbridge.spaces.space import Affine
 
 FEWEST_ROWS = 10
 LARGEST_VECTOR = 2**16
 LARGEST_VALUE = 1e100
-UNLIKE = 4.0  # named columns whose spreads differ by more than this are in unlike units
+SAMPLE_ROWS, SAMPLE_VALUES = 2**16, 2**22
 
 
 @dataclass
@@ -55,6 +54,7 @@ class Survey:
     low: np.ndarray
     high: np.ndarray
     fingerprint: str
+    sample: np.ndarray  # of bounded size; empty for images
 
 
 def survey(data: Dataset) -> Survey:
@@ -69,8 +69,11 @@ def survey(data: Dataset) -> Survey:
         )
     values, conditions, digest = Spread(), Spread(), xxh3_128(repr(data.schema.shape).encode())
     low, high = np.array(np.inf), np.array(-np.inf)
+    chosen, sample, first = _sampled(data), [], 0
     for rows in data.chunks():
         x, condition = rows.values, rows.condition
+        sample.append(x[chosen[(chosen >= first) & (chosen < first + len(x))] - first])
+        first += len(x)
         low = np.minimum(low, x.min(_pooled_axes(x), keepdims=True)[0])
         high = np.maximum(high, x.max(_pooled_axes(x), keepdims=True)[0])
         if max(-low.min(), high.max()) > LARGEST_VALUE:
@@ -80,34 +83,18 @@ def survey(data: Dataset) -> Survey:
         if condition is not None:
             conditions.add(condition)
             digest.update(np.ascontiguousarray(condition).data)
+        if rows.weight is not None:
+            digest.update(np.ascontiguousarray(rows.weight).data)
     # Rounding in a mean must not pass for spread in a constant feature.
     values.mean = np.where(low == high, low, values.mean)
     values.squares = np.where(low == high, 0, values.squares)
-    return Survey(data.rows, values, conditions, low, high, digest.hexdigest())
+    return Survey(
+        data.rows, values, conditions, low, high, digest.hexdigest(), np.concatenate(sample)
+    )
 
 
-def _spreads(ends: list[Survey]) -> np.ndarray:
-    return np.sqrt(np.mean([end.values.variance for end in ends], 0))
-
-
-def natural_scale(schema: Schema, ends: list[Survey]) -> str:
-    """Whether features share one scale, or are standardised because their units differ."""
-    spreads = _spreads(ends)
-    unlike = spreads.max() > UNLIKE * spreads.min(initial=np.inf, where=spreads > 0)
-    return "columns" if schema.kind == "table" and unlike else "shared"
-
-
-def frame_of(schema: Schema, ends: list[Survey], scale: str) -> Frame:
-    """The frame of [source, target], or of [target] alone when the source is Gaussian noise."""
-    spreads = _spreads(ends)
-    if not spreads.any():
-        raise InputError("Every row at each end is the same, so there is no bridge to learn.")
-    unit = float(np.sqrt(np.mean(spreads**2))) if scale == "shared" else 1.0
-    by = np.array(unit) if scale == "shared" else np.where(spreads > 0, spreads, 1)
-    plain = Affine(np.array(0.0), np.array(1.0))
-    source, target = [plain, *(Affine(np.asarray(end.values.mean), by) for end in ends)][-2:]
-    condition, seen = plain, ends[-1].conditions
-    if schema.condition_width and schema.classes is None:
-        spread = np.sqrt(seen.variance)
-        condition = Affine(np.asarray(seen.mean), np.where(spread > 0, spread, 1))
-    return Frame(source, target, condition, unit)
+def _sampled(data: Dataset) -> np.ndarray:
+    """Row numbers that no seed changes, so that fits of the same data share their frame."""
+    most = min(max(SAMPLE_VALUES // data.schema.width, 256), SAMPLE_ROWS, data.rows)
+    count = 0 if is_spatial(data.schema.shape) else most
+    return np.sort(numpy_stream("survey").choice(data.rows, count, replace=False))

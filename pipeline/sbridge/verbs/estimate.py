@@ -6,6 +6,7 @@ from itertools import groupby
 import torch
 import yaml
 
+from sbridge.data.names import listing
 from sbridge.engine.model import Model
 from sbridge.methods.checks import require_read
 from sbridge.methods.lessons import Lesson
@@ -14,6 +15,13 @@ from sbridge.plan.rounds import Round
 from sbridge.verbs.prepare import Prepared
 
 COUNTED_ROWS = 32  # so that what is computed once a time hardly counts
+SCALES = {
+    "shared": "All features share one scale.",
+    "robust": "All features share one scale, so sigma is in their units.",
+    "columns": "Columns are standardised, so sigma is in column spreads.",
+    "quantiles": "Each column is bridged by its ranks at each end, so sigma is in column spreads "
+    "(--set scale=robust keeps their units).",
+}
 
 
 def introduce(prepared: Prepared) -> list[str]:
@@ -27,18 +35,25 @@ def introduce(prepared: Prepared) -> list[str]:
     lines.append(f"Fitting {recipe.method}: {noise}{sizes} of {shape} values.")
     if prepared.known:
         lines.append(f"{len(prepared.known['source'].values)} known pairs guide the rest.")
-    shared = recipe.scale == "shared"
-    lines.append(
-        "All features share one scale."
-        if shared
-        else "Columns are standardised, so sigma is in column spreads (--set scale=shared keeps "
-        "their units)."
-    )
+    lines.append(SCALES[recipe.scale])
+    lines += _repairs(problem)
     if recipe.preset and prepared.job.preset is None:
         other = {"cpu": "gpu", "gpu": "cpu"}[recipe.preset]
         lines.append(f"Sized for this machine's {recipe.preset.upper()} (or --set preset={other}).")
     if prepared.job.sigma is None and recipe.sigma > 0:
-        lines.append(f"sigma = {recipe.sigma:g}, chosen from the data's spread (--sigma sets it).")
+        lines.append(f"sigma = {recipe.sigma:g}, chosen from the data (--sigma sets it).")
+    return lines
+
+
+def _repairs(problem: Problem) -> list[str]:
+    names, lines = problem.schema.columns or range(problem.schema.width), []
+    curved = [str(names[j]) for j in problem.frame.target.curves]
+    if curved and problem.recipe.scale == "robust":
+        lines.append(f"Outliers or heavy tails are tamed in these columns: {listing(curved)}.")
+    for end in problem.inputs:
+        curves = problem.frame.end(end).curves.items()
+        if codes := [f"{code:g} in {names[j]}" for j, curve in curves for code in curve.codes]:
+            lines.append(f"Read as codes for a missing value in the {end}: {listing(codes)}.")
     return lines
 
 
@@ -58,11 +73,11 @@ def dry_run(prepared: Prepared) -> list[str]:
     training, simulating = arithmetic(problem)
     pairs = _pairs(rounds)
     weights = sum(parameter.numel() for parameter in Model(problem).parameters())
-    pair_bytes = (4 if recipe.coupling.half else 8) * problem.schema.width
+    pair_bytes = (4 if recipe.coupling.half else 8) * problem.bridged.width
     keep = len(rounds) if prepared.job.keep == "all" else prepared.job.keep
     live = {g for each in rounds[-keep - 2 :] for g in each.generations}
     disk = (
-        4 * problem.schema.width * sum(each["rows"] for each in problem.inputs.values())
+        4 * problem.bridged.width * sum(each["rows"] for each in problem.inputs.values())
         + pair_bytes * sum(g.shards * g.rows for g in live)
         + 16 * weights * (keep + 2)
     )
@@ -79,7 +94,7 @@ def arithmetic(problem: Problem) -> tuple[int, int]:
     """The floating-point operations in a fit's matrix products: to train, and to simulate."""
     from torch.utils.flop_counter import FlopCounterMode
 
-    recipe, model, schema = problem.recipe, Model(problem), problem.schema
+    recipe, model, schema = problem.recipe, Model(problem), problem.bridged
     rounds, row = problem.rounds([recipe.rounds]), torch.zeros(COUNTED_ROWS, schema.width)
     condition = torch.zeros(COUNTED_ROWS, schema.condition_width)
     given = model.drift(model.directions[0]).given(condition if condition.numel() else None, row)

@@ -25,7 +25,8 @@ from sbridge.settings import (
     read_job_file,
     validate,
 )
-from sbridge.spaces.survey import frame_of, natural_scale, survey
+from sbridge.spaces.choice import choose
+from sbridge.spaces.survey import survey
 from sbridge.storage.run import Run
 
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -97,10 +98,9 @@ def prepare(
     for data in ends.values():
         data.source.retain()  # it is surveyed here, and then copied into the run
     surveys = {end: survey(data) for end, data in ends.items()}
-    found = list(surveys.values())
-    scale = job.scale or natural_scale(schema, found)
-    frame = frame_of(schema, found, scale)
-    recipe = resolve(job.asked(), schema, [each.rows for each in found], frame, scale)
+    scale, frame = choose(schema, surveys, job.scale, job.sigma)
+    rows = [each.rows for each in surveys.values()]
+    recipe = resolve(job.asked(), frame.bridged(schema), rows, frame, scale)
     paths = {"source": job.source, "target": job.target or (job.source if target is None else None)}
     inputs = {
         end: {

@@ -1,0 +1,156 @@
+"""Which spaces a fit gets, from what its rows show."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from sbridge.data.selection import Schema, is_spatial
+from sbridge.errors import InputError
+from sbridge.spaces.curve import Curve, bulk, strays
+from sbridge.spaces.frame import Frame
+from sbridge.spaces.space import Space
+from sbridge.spaces.support import Support, is_piled
+from sbridge.spaces.survey import Survey
+
+KNOTS, FEWEST_KNOTS, MOST_KNOTS = 2**16, 12, 128  # in all, and a column
+HEAVY = 3.0  # bulk spreads in a standard deviation that tails dominate
+RARE = 0.01  # fewer rows than this, far from the rest, are no cluster
+SPARSE = 0.1  # a column that varies in fewer of its rows than this says nothing of units
+FAINT = 1 / 16  # of the shared unit: a narrower column is lost in it
+UNLIKE = 4.0  # named columns whose spreads differ by more than this may be in unlike units
+PLAIN = Space(np.array(0.0), np.array(1.0))
+
+
+class Columns:
+    """One end's columns, from its sample: `every` value in order, and those that are `usual`."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.shape = survey, survey.sample.shape[1:]
+        self.every = survey.sample.reshape(len(survey.sample), -1).T.astype(np.float64, order="C")
+        self.every.sort()
+        self.usual = [x[~out] if (out := strays(x)).any() else x for x in self.every]
+        self.piled = np.array([is_piled(x) for x in self.usual])
+        self.deviations = np.array([x.std() if x[0] < x[-1] else 0 for x in self.usual])
+        self.bulks = np.array([bulk(x) for x in self.usual])
+        self.knots = min(max(KNOTS // len(self.every), FEWEST_KNOTS), MOST_KNOTS)
+
+    @cached_property
+    def busy(self) -> np.ndarray:
+        return np.array([np.mean(x != x[len(x) // 2]) > SPARSE for x in self.usual])
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """What noise must not drown: the bulk, or where rows pile up, what stands out of it."""
+        return np.where(self.piled, self.deviations, self.bulks)
+
+    def heavy(self, widest: float) -> np.ndarray:
+        """The columns in which tails, and no far cluster, outweigh every column's bulk."""
+        heavy = self.deviations > np.maximum(HEAVY * self.bulks, widest)
+        for j in np.flatnonzero(heavy):
+            away = abs(self.usual[j] - np.median(self.usual[j]))
+            far = away[away > HEAVY * self.bulks[j]]
+            heavy[j] = len(far) < RARE * len(away) or far.max() > HEAVY * np.quantile(far, 0.75)
+        return heavy
+
+    def spoiled(self, widest: float) -> np.ndarray:
+        """The columns whose strays outweigh every bulk, whether or not the sample has them."""
+        return np.sqrt(self.survey.values.variance).ravel() > np.maximum(
+            1.5 * self.deviations, widest / 2
+        )
+
+    def support(self, ranked: bool) -> Support:
+        piled = {
+            j: Curve.fit(self.every[j], self.knots)
+            for j in np.flatnonzero(self.piled & (not ranked)).tolist()
+        }
+        return Support.fit(self.usual, self.shape, piled)
+
+
+def choose(
+    schema: Schema, surveys: dict[str, Survey], scale: str | None, sigma: float | None
+) -> tuple[str, Frame]:
+    """The scale, unless it is given, and its frame. With no source, that end is Gaussian noise."""
+    spreads = np.sqrt(np.mean([end.values.variance for end in surveys.values()], 0))
+    if not spreads.any():
+        raise InputError("Every row at each end is the same, so there is no bridge to learn.")
+    if is_spatial(schema.shape) and scale in ("robust", "quantiles"):
+        raise InputError(f"scale={scale} is not for images. Use shared or columns.")
+    condition, seen = PLAIN, surveys["target"].conditions
+    if schema.condition_width and schema.classes is None:
+        spread = np.sqrt(seen.variance)
+        condition = Space(np.asarray(seen.mean), np.where(spread > 0, spread, 1))
+    frame = Frame(PLAIN, PLAIN, condition, 1.0)
+    if is_spatial(schema.shape) or scale in ("shared", "columns"):
+        unit = 1.0 if scale == "columns" else _rms(spreads)
+        by = np.where(spreads > 0, spreads, 1) if scale == "columns" else np.array(unit)
+        spaces = {end: Space(np.asarray(each.values.mean), by) for end, each in surveys.items()}
+        return scale or "shared", _holding(frame, spaces, unit)
+
+    ends = {end: Columns(each) for end, each in surveys.items()}
+    named = schema.kind in ("table", "embedding") and bool(schema.columns) and schema.rep is None
+    if scale is None and named and sigma is None:
+        scale = "quantiles"
+    if scale != "quantiles":
+        euclidean = _euclidean(frame, ends)
+        scale = scale or ("quantiles" if _unlike(euclidean, ends, named, sigma) else "robust")
+    frame = euclidean if scale == "robust" else _ranked(frame, ends)
+    supports = {end: each.support(scale == "quantiles") for end, each in ends.items()}
+    return scale, replace(frame, supports=supports)
+
+
+def _rms(x: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(x**2)))
+
+
+def _holding(frame: Frame, spaces: dict[str, Space], unit: float) -> Frame:
+    return replace(frame, source=spaces.get("source", PLAIN), target=spaces["target"], unit=unit)
+
+
+def _ranked(frame: Frame, ends: dict[str, Columns]) -> Frame:
+    spaces = {}
+    for end, each in ends.items():
+        curves = {j: Curve.fit(x, each.knots) for j, x in enumerate(each.every)}
+        spaces[end] = Space(np.zeros(each.shape), np.ones(each.shape), curves)
+    return _holding(frame, spaces, 1.0)
+
+
+def _euclidean(frame: Frame, ends: dict[str, Columns]) -> Frame:
+    """One scale for all columns. One with strays or heavy tails enters through a curve."""
+    widest = max(each.bulks.max() for each in ends.values())
+    heavy = {end: each.heavy(2 * widest) for end, each in ends.items()}
+    spoiled = [each.spoiled(widest) for each in ends.values()]
+    repaired = np.any([*heavy.values(), *spoiled], 0)
+    curves: dict[str, dict[int, Curve]] = {end: {} for end in ends}
+    spreads = {}
+    for end, each in ends.items():
+        spreads[end] = np.sqrt(each.survey.values.variance).flatten()
+        for j in np.flatnonzero(repaired).tolist():
+            curves[end][j] = Curve.fit(each.every[j], each.knots, straight=not heavy[end][j])
+            spreads[end][j] = each.bulks[j] if heavy[end][j] else each.deviations[j]
+    unit, spaces = _rms(np.sqrt(np.mean([x**2 for x in spreads.values()], 0))) or 1.0, {}
+    for end, each in ends.items():
+        mean, scale = np.asarray(each.survey.values.mean), np.array(unit)
+        if repaired.any():
+            widths = np.where(repaired, np.maximum(spreads[end], 1e-6 * unit), 1)
+            mean = np.where(repaired.reshape(each.shape), 0, mean)
+            scale = (unit / widths).reshape(each.shape)
+        spaces[end] = Space(mean, scale, curves[end])
+    # Noise blurs a column by the product of its spreads at the two ends.
+    busy = np.all([each.busy for each in ends.values()], 0)
+    both = np.prod([each.widths[busy] / unit for each in ends.values()], 0) ** (1 / len(ends))
+    return replace(_holding(frame, spaces, unit), finest=float(both.min(initial=1)))
+
+
+def _unlike(frame: Frame, ends: dict[str, Columns], named: bool, sigma: float | None) -> bool:
+    """Whether one scale would erase a column. With a sigma, only named columns are in doubt."""
+    if sigma is not None and not named:
+        return False
+    widths = np.concatenate([each.widths[each.busy | named] for each in ends.values()])
+    finest = widths.min(initial=np.inf, where=widths > 0)
+    if sigma is None:
+        return bool(finest < FAINT * frame.unit)
+    pooled = np.max([each.widths for each in ends.values()], 0)
+    narrowest = pooled.min(initial=np.inf, where=pooled > 0)
+    drowned = pooled.max() > UNLIKE * narrowest and sigma > narrowest
+    return bool(drowned or finest < FAINT**2 * frame.unit or narrowest < FAINT * frame.unit)

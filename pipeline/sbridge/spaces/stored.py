@@ -1,0 +1,83 @@
+"""A frame as JSON. Format 1 has only means, scales and the unit, and reads as any other."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from sbridge.spaces.curve import Curve
+from sbridge.spaces.frame import Frame
+from sbridge.spaces.space import Space
+from sbridge.spaces.support import Support
+
+SPACES, BOUNDS = ("source", "target", "condition"), ("low", "high", "whole")
+CURVE = [each.name for each in fields(Curve)]
+LONGEST_LISTED = 64
+
+
+def frame_to_json(frame: Frame) -> dict[str, Any]:
+    stored: dict[str, Any] = {"unit": frame.unit, "finest": frame.finest}
+    for name in SPACES:
+        space = getattr(frame, name)
+        stored[name] = {"mean": _packed(space.mean), "scale": _packed(space.scale)}
+        stored[name]["curves"] = _joined(space.curves)
+    for end, support in frame.supports.items():
+        bounds = {name: _packed(getattr(support, name)) for name in BOUNDS}
+        stored[end]["support"] = bounds | {"piled": _joined(support.piled)}
+    return stored | ({} if frame.basis is None else {"basis": _packed(frame.basis)})
+
+
+def frame_from_json(stored: Mapping[str, Any]) -> Frame:
+    source, target, condition = (
+        Space(_array(each["mean"]), _array(each["scale"]), _curves(each.get("curves")))
+        for each in map(stored.__getitem__, SPACES)
+    )
+    supports = {
+        end: Support(**{name: _array(each[name]) for name in BOUNDS}, piled=_curves(each["piled"]))
+        for end in SPACES
+        if (each := stored[end].get("support"))
+    }
+    basis = _array(stored["basis"]) if "basis" in stored else None
+    return Frame(
+        source, target, condition, stored["unit"], stored.get("finest", 1.0), supports, basis
+    )
+
+
+def _packed(x: np.ndarray) -> Any:
+    """A list if it is short and finite, and else its little-endian bytes, deflated, in base64."""
+    if x.size <= LONGEST_LISTED and np.isfinite(x).all():
+        return x.tolist()
+    x = x.astype(x.dtype.newbyteorder("<"))
+    text = base64.b64encode(zlib.compress(x.tobytes(), 1)).decode()
+    return {"dtype": x.dtype.str, "shape": list(x.shape), "zlib": text}
+
+
+def _array(stored: Any) -> np.ndarray:
+    if not isinstance(stored, Mapping):
+        return np.array(stored)
+    content = zlib.decompress(base64.b64decode(stored["zlib"]))
+    return np.frombuffer(content, stored["dtype"]).reshape(stored["shape"])
+
+
+def _joined(curves: Mapping[int, Curve]) -> dict[str, Any] | None:
+    """Each of the curves' arrays end to end, with the lengths that part them again."""
+    if not curves:
+        return None
+    parts = {name: [getattr(curve, name) for curve in curves.values()] for name in CURVE}
+    return {"columns": _packed(np.array(list(curves)))} | {
+        name: [_packed(np.concatenate(each)), _packed(np.array([len(x) for x in each]))]
+        for name, each in parts.items()
+    }
+
+
+def _curves(stored: Mapping[str, Any] | None) -> dict[int, Curve]:
+    if stored is None:
+        return {}
+    parts = (
+        np.split(_array(joined), _array(lengths).cumsum()[:-1])
+        for joined, lengths in map(stored.__getitem__, CURVE)
+    )
+    return dict(zip(_array(stored["columns"]).tolist(), map(Curve, *parts), strict=True))

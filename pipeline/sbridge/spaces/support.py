@@ -1,0 +1,90 @@
+"""Where an end's values can lie: signs, bounds, whole numbers, and values that rows pile on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr
+
+from sbridge.spaces.curve import Curve
+from sbridge.spaces.space import column
+
+PILE = 5  # rows on an edge that make it a bound
+FEW_LEVELS = 12  # a column with no more has only those
+PILED_SHARE, EDGE_SHARE = 0.05, 0.01  # of the rows, on any one value or on an edge
+FULL_SCALES = (1.0, 100.0)  # of shares and of percentages
+
+
+@dataclass(frozen=True)
+class Support:
+    """Bounds, which are infinite where the data show none, and `whole`, for each value of a row.
+
+    Noise smears a value that rows pile on, unless the space goes by ranks. Where it does not,
+    `piled` has the curves of such columns, onto which results are mapped by rank.
+    """
+
+    low: np.ndarray = field(default_factory=lambda: np.array(-np.inf))
+    high: np.ndarray = field(default_factory=lambda: np.array(np.inf))
+    whole: np.ndarray = field(default_factory=lambda: np.array(False))
+    piled: Mapping[int, Curve] = field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls, columns: list[np.ndarray], shape: tuple[int, ...], piled: dict[int, Curve]
+    ) -> Self:
+        """From each column's sorted values."""
+        low = np.reshape([_floor(x) for x in columns], shape)
+        high = -np.reshape([_floor(-x[::-1]) for x in columns], shape)
+        whole = np.reshape([(x == np.rint(x)).all() for x in columns], shape)
+        low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
+        return cls(low, high, whole, piled)
+
+    def confine(self, x: np.ndarray) -> np.ndarray:
+        x = x.clip(self.low, self.high)
+        return np.where(self.whole, np.rint(x) + 0.0, x) if self.whole.any() else x
+
+    def restore(self, x: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+        """Real rows that were stored to within `rounding`, back on the values that they share."""
+        x, rounding = self.confine(x), np.broadcast_to(rounding, x.shape)
+        for j, curve in self.piled.items():
+            at, knots = column(x, j), curve.values
+            nearest = knots[np.searchsorted((knots[1:] + knots[:-1]) / 2, x[at])]
+            x[at] = np.where(abs(x[at] - nearest) <= rounding[at], nearest, x[at])
+        return x
+
+    def landmarks(self, results: np.ndarray) -> np.ndarray:
+        """The quantiles of a model's results at the knots of `piled`, end to end."""
+        return np.concatenate(
+            [
+                np.quantile(results[column(results, j)], ndtr(curve.scores))
+                for j, curve in self.piled.items()
+            ]
+        )
+
+    def settle(self, x: np.ndarray, landmarks: np.ndarray | None) -> np.ndarray:
+        """Results on the end's own values. A fit measures its `landmarks` in its last round."""
+        if landmarks is not None:
+            x, first = x.copy(), 0
+            for j, curve in self.piled.items():
+                knots = landmarks[first : (first := first + len(curve.scores))]
+                by_rank = replace(curve, scores=knots, slopes=np.ones(2))
+                x[column(x, j)] = by_rank.leave(x[column(x, j)])
+        return self.confine(x)
+
+
+def is_piled(x: np.ndarray) -> bool:
+    """Whether so many sorted values are the same that results must have that share too."""
+    inside, edge = (max(PILE, int(share * len(x))) - 1 for share in (PILED_SHARE, EDGE_SHARE))
+    return bool((x[inside:] == x[:-inside]).any() or x[0] == x[edge] or x[-1] == x[-1 - edge])
+
+
+def _floor(x: np.ndarray) -> float:
+    """The lower bound that sorted values show. Given -x, it is the upper one."""
+    levels = 1 + np.count_nonzero(np.diff(x))
+    if x[0] == x[min(PILE, len(x)) - 1] or levels <= min(FEW_LEVELS, len(x) / 4):
+        return float(x[0])
+    if x[0] >= 0:
+        return float(x[0]) / 10
+    full = (-top for top in FULL_SCALES if x[-1] <= 0 and -top <= x[0] <= -0.98 * top)
+    return next(full, -np.inf)
