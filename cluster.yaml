@@ -1,16 +1,17 @@
 # An autoscaling Ray cluster on AWS: a CPU head, on-demand GPU trainers and spot GPU simulators.
 # docs/cluster.md explains it. Replace every REPLACE, then from the root of the checkout:
 #
+#   aws iam create-service-linked-role --aws-service-name spot.amazonaws.com  # once an account
 #   ray up cluster.yaml
 #   ray dashboard cluster.yaml      # an SSH tunnel to http://127.0.0.1:8265
-#   sbridge submit JOB.yaml --address http://127.0.0.1:8265 --wait
+#   sbridge submit jobs/images-256.yaml --address http://127.0.0.1:8265 --wait
 #
 # Nothing faces the internet: nodes have private addresses, so `ray up` runs inside the VPC or
 # over a VPN. The security group is yours because the one Ray makes opens SSH to the world.
 # It must allow all traffic among its own members, and SSH from where you run `ray up`.
 cluster_name: sbridge
 auth_mode: token
-max_workers: 72
+max_workers: 66
 upscaling_speed: 8.0
 idle_timeout_minutes: 5
 
@@ -29,13 +30,14 @@ available_node_types:
     # No CPUs on offer: the head runs the driver and no actor.
     resources: {CPU: 0}
     node_config:
-      InstanceType: m6i.xlarge
+      InstanceType: m6i.2xlarge
       <<: &every_node
         ImageId: ami-REPLACE  # Ubuntu 24.04 with NVIDIA's driver, such as the Deep Learning Base AMI
         SubnetIds: [subnet-REPLACE]  # private, with a NAT gateway for pip and an S3 endpoint
         SecurityGroupIds: [sg-REPLACE]
-        # The role reads and writes the run's bucket, so no key is stored anywhere. The head's
-        # role must also start and stop instances.
+        # The role reads and writes the bucket, so no key is stored anywhere. The head's must also
+        # allow ec2:RunInstances, ec2:TerminateInstances, ec2:CreateTags, ec2:Describe*, and
+        # iam:PassRole on the workers' role.
         IamInstanceProfile: {Name: REPLACE}
         MetadataOptions: {HttpTokens: required}
         BlockDeviceMappings:
@@ -44,19 +46,20 @@ available_node_types:
 
   trainer:
     min_workers: 0
-    max_workers: 8
-    # An actor takes one unit of its role's resource, where the cluster declares any.
-    resources: {CPU: 8, GPU: 1, sbridge_trainer: 1}
+    max_workers: 2
+    # Four 24 GB cards on one node, because ranks sum their gradients every step. An actor takes
+    # one unit of its role's resource, where the cluster declares any.
+    resources: {CPU: 48, GPU: 4, sbridge_trainer: 4}
     node_config:
-      InstanceType: g6.2xlarge
+      InstanceType: g6.12xlarge
       <<: *every_node
 
   simulator:
     min_workers: 0
     max_workers: 64
-    resources: {CPU: 4, GPU: 1, sbridge_simulator: 1}
+    resources: {CPU: 8, GPU: 1, sbridge_simulator: 1}
     node_config:
-      InstanceType: g6.xlarge
+      InstanceType: g6.2xlarge
       InstanceMarketOptions: {MarketType: spot}
       <<: *every_node
 
@@ -68,10 +71,12 @@ file_mounts:
 rsync_exclude: ["**/__pycache__", "**/*.egg-info"]
 
 setup_commands:
-  - sudo apt-get update -q && sudo apt-get install -qy python3-venv
+  # torch.compile needs a compiler and Python's headers.
+  - sudo apt-get update -q && sudo apt-get install -qy python3-venv python3-dev build-essential
   - test -d ~/venv || python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH" AWS_REGION=us-west-2 RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
-  - ~/venv/bin/pip install ~/sbridge boto3
+  # Nodes that start days apart must get the same Ray and torch.
+  - ~/venv/bin/pip install ~/sbridge boto3 'ray[default]==2.61.0' torch==2.13.0
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -1,8 +1,8 @@
-# Photographs at 256 x 256 on eight GPUs: four train and four simulate. Run it with
-# `sbridge submit`. Every node must be able to reach the run; the head node reads the images.
-source: /shared/afhq/train/cat
-target: /shared/afhq/train/wild
-run: /shared/runs/cat-to-wild
+# Photographs at 256 x 256 on cluster.yaml: four GPUs train and six simulate, which keeps both
+# kinds busy. Put your bucket's name below, and run it with `sbridge submit`.
+source: s3://BUCKET/afhq/train/cat
+target: s3://BUCKET/afhq/train/wild
+run: s3://BUCKET/runs/cat-to-wild
 method: bm2
 preset: gpu
 data:
@@ -15,5 +15,5 @@ coupling:
   half: true
 ray: auto
 trainers: 4
-simulators: 4
+simulators: 6
 device: cuda

@@ -51,10 +51,11 @@ def test_a_local_ray_is_private_and_leaves_nothing(tmp_path, ending):
         folder = Path(driver.stdout.readline().strip())
         family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(True)]
         outside = outside_sockets(family)
+        mode = folder.stat().st_mode
         driver.send_signal(ending)
         report = driver.stdout.read()
     assert len(family) >= 4
-    assert outside == []
+    assert outside == [] and mode & 0o077 == 0
     assert_ended(family)
     assert [path.name for path in awkward.iterdir()] == ["env"]
     if ending == signal.SIGINT:

@@ -7,16 +7,17 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from resource import RLIMIT_FSIZE
 
 import numpy as np
 import pytest
 from ray.job_submission import JobSubmissionClient
-from support.processes import outside_sockets, wait_until
+from support.processes import assert_ended, outside_sockets, wait_until
 from support.runs import SOURCE, after_rounds, bits, fit, job_file, unbroken
 
 import sbridge
 from sbridge.cli.main import main
-from sbridge.cluster import admission, executor
+from sbridge.cluster import admission, executor, pulse
 from sbridge.cluster.connect import connect
 from sbridge.cluster.loopback import actors, add_simulator_node, loopback_cluster
 from sbridge.cluster.placement import TRAINER
@@ -75,6 +76,26 @@ def test_two_trainers_on_s3_agree_with_one_though_a_rank_dies(cluster, s3_bucket
         np.testing.assert_allclose(two.run.tensors(4, name)[name], tensor, rtol=1e-4, atol=1e-5)
 
 
+def test_workers_that_freeze_or_cannot_write_are_replaced(cluster, tmp_path, monkeypatch, caplog):
+    def freeze(kind):
+        frozen.append(actors(kind)[0])
+        frozen[-1].suspend()
+
+    def limit_writes():
+        (successor,) = wait_until(lambda: set(actors("Simulator")) - set(frozen))
+        successor.rlimit(RLIMIT_FSIZE, (9, 9))
+
+    monkeypatch.setattr(pulse, "BEAT_SECONDS", 0.15)
+    frozen, calm = [], [None] * 3
+    faults = [lambda: freeze("Simulator"), lambda: freeze("Trainer"), *calm, limit_writes]
+    with after_rounds(*faults):
+        fit(tmp_path, ray="auto", simulators=1, rounds=12)
+    assert bits(tmp_path) == unbroken(rounds=12)
+    for said in ("simulator was lost. It made no", "trainer was lost. It made no", "lost. Cannot"):
+        assert said in caplog.text
+    assert_ended(frozen)
+
+
 def test_actors_that_can_never_be_placed_are_refused(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(admission, "PATIENCE_SECONDS", 0)
     with pytest.raises(InputError, match=r"1 × trainer with .*1 GPU.* has .*1 × node with 2 CPU"):
@@ -84,16 +105,15 @@ def test_actors_that_can_never_be_placed_are_refused(cluster, tmp_path, monkeypa
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_autoscaling_cluster_says_what_it_awaits(cluster, tmp_path, monkeypatch, caplog):
+def test_an_autoscaler_is_awaited_aloud_and_not_for_ever(cluster, tmp_path, monkeypatch, caplog):
     run = fit(tmp_path / "run").run
     monkeypatch.setenv("HOME", str(tmp_path))
     shutil.copy(Path(__file__).parents[2] / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")
     monkeypatch.setattr(executor, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(executor, "ABSENCE_SECONDS", 0)
     with executor.RayExecutor(run, Deployment(ray="auto", threads=1)) as waiting:
         wait_until(lambda: "waiting for 1 × trainer with 1 CPU + 1 GPU" in caplog.text)
-        (tmp_path / "ray_bootstrap_config.yaml").unlink()  # the autoscaler is gone
-        with pytest.raises(RunError, match="cannot place"):
+        monkeypatch.setattr(executor, "LAUNCH_SECONDS", 0)
+        with pytest.raises(RunError, match="has not placed"):
             waiting.train(None, 0, {}).result(60)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import obstore
+import pyarrow.parquet as pq
 import pytest
 import torch
 from support.runs import SETTINGS, Crash, after_rounds, bits, crash, fit, job_file, unbroken
@@ -16,6 +17,7 @@ from sbridge.data.files import bucket_of
 from sbridge.engine.simulator import Simulator
 from sbridge.errors import RunError
 from sbridge.storage.run import Run
+from sbridge.storage.shards import Shards
 from sbridge.storage.store import FolderStore
 
 
@@ -45,6 +47,23 @@ def test_damaged_shards_are_made_again(halfway, harm, files):
         HARMS[harm](path)
     fit(halfway)
     assert paths and bits(halfway) == unbroken()
+
+
+def test_a_repair_that_gives_other_pairs_goes_on(halfway, monkeypatch, caplog):
+    """As on a GPU whose kernels do not repeat."""
+    write, expected = Shards.write, unbroken()
+
+    def jittered(shards, name, index, arrays, facts):
+        return write(shards, name, index, arrays | {"x1": arrays["x1"] + 1e-6}, facts)
+
+    for path in halfway.glob("couplings/*-ot/*/x1/c.*"):
+        flip(path)
+    monkeypatch.setattr(Shards, "write", jittered)
+    run = fit(halfway).run
+    assert "other values" in caplog.text and bits(halfway) != expected
+    for name in run.shards.cached():
+        listed = pq.read_table(halfway / f"manifests/{name}.parquet")["path"].to_pylist()
+        assert all((halfway / path).exists() for path in listed)
 
 
 def test_a_deleted_cache_is_made_again(halfway):
@@ -123,7 +142,7 @@ def test_a_loss_that_is_not_finite_is_never_committed(tmp_path):
 
 def test_simulated_rows_that_are_not_finite_are_never_committed(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        f"{Simulator.__module__}.transport", lambda model, way, x, *rest: [x * np.nan]
+        f"{Simulator.__module__}.transport", lambda model, way, x, *rest: [x.values * np.nan]
     )
     with pytest.raises(RunError, match="round 1 simulate rows that are not finite"):
         fit(tmp_path, coupling__warmup=0.25)
@@ -135,12 +154,12 @@ def test_retention_bounds_the_disk_and_changes_no_bit(tmp_path, method):
     def count():
         counts.append(len([*tmp_path.glob("weights/*"), *tmp_path.glob("couplings/*")]))
 
-    counts = []
+    counts, phases = [], {"coupling__phases": 2} if method == "imf" else {}
     with after_rounds(*[count] * 16):
-        fit(tmp_path, rounds=16, method=method, coupling__phases=2)
+        fit(tmp_path, rounds=16, method=method, **phases)
     assert max(counts) <= 12
     assert len(Run.open(tmp_path).records()) == 17
-    assert bits(tmp_path) == unbroken(rounds=16, method=method, coupling__phases=2, keep="all")
+    assert bits(tmp_path) == unbroken(rounds=16, method=method, keep="all", **phases)
 
 
 @pytest.mark.parametrize("method", ["bm2", "imf"])

@@ -1,6 +1,7 @@
 """The GPU path: on the CPU as far as it goes, and on a GPU where there is one."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sbridge
 from sbridge.core.unet import UNet
-from sbridge.engine import transport
+from sbridge.engine import hardware, transport
 from sbridge.engine.descent import Descent
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -111,3 +112,14 @@ def test_a_gpu_waits_no_more_often_in_a_longer_round(ends, tiny_fit, recwarn):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert 0 < counts[1] == counts[2]
+
+
+def test_without_a_compiler_the_gpu_preset_runs_eagerly(monkeypatch, caplog):
+    def no_compiler(function):
+        raise RuntimeError("Failed to find C compiler.\nA long trace")
+
+    monkeypatch.setattr(torch, "compile", no_compiler)
+    monkeypatch.setattr(hardware, "_can_compile", cache(hardware._can_compile.__wrapped__))
+    card = hardware.Hardware(torch.device("cuda"), torch.bfloat16)
+    assert not card.compiles("gpu") and not card.compiles("gpu")
+    assert caplog.text.count("Failed to find C compiler.") == 1

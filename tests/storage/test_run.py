@@ -220,3 +220,9 @@ def test_reading_records_loads_nothing_heavy(folder_run):
     assert (
         subprocess.check_output([sys.executable, "-c", script, folder_run.location]) == b"set()\n"
     )
+
+
+def test_windows_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(InputError, match="WSL"):
+        Run.find(tmp_path)

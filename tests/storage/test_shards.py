@@ -1,4 +1,5 @@
 import io
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -78,13 +79,32 @@ def test_plain_zarr_notices_damage_too(folder_run):
         zarr.open(path, mode="r")["x1"][:]
 
 
-def test_other_values_never_replace_a_committed_shard(run):
+def test_other_values_replace_only_pairs_that_are_lost(run):
     record = run.shards.write("g", 0, pairs(0), {})
     assert run.shards.write("g", 0, pairs(1), {}) == record
     assert len(run.store.names("couplings/g")) == 1
     run.store.delete(record["path"])
-    with pytest.raises(RunError, match=r"Shard 0 of generation g is missing.*other values"):
-        run.shards.write("g", 0, pairs(1), {})
+    assert run.shards.write("g", 0, pairs(1), {}) == run.shards.committed("g")[0] != record
+    np.testing.assert_equal(run.shards.read("g", 0), pairs(1))
+    run.store.delete(run.shards.write("data-source", 0, pairs(0), {})["path"])
+    with pytest.raises(RunError, match=r"data-source is missing.*other values"):
+        run.shards.write("data-source", 0, pairs(1), {})
+
+
+def test_a_name_that_nfs_remembers_as_absent_is_still_found(folder_run, monkeypatch):
+    """The client believes what it knew of a folder's names until the folder is next opened."""
+    folder_run.shards.write("g", 0, pairs(0), {})
+    stale = {Path(folder_run.location, name) for name in ("shards/g", "couplings")}
+    open_file, open_folder = Path.open, os.open
+
+    def cached(path, *mode):
+        if stale & set(path.parents):
+            raise FileNotFoundError
+        return open_file(path, *mode)
+
+    monkeypatch.setattr(Path, "open", cached)
+    monkeypatch.setattr(os, "open", lambda path, how: stale.discard(path) or open_folder(path, how))
+    np.testing.assert_equal(folder_run.shards.read("g", 0), pairs(0))
 
 
 def test_damage_that_a_prefetch_saw_is_forgotten_once_repaired(folder_run):

@@ -15,6 +15,7 @@ from support.processes import assert_ended, wait_until
 from sbridge.storage.run import Run
 from sbridge.tracking import mirror
 from sbridge.tracking.address import Address, resolve
+from sbridge.tracking.logbook import Logbook
 from sbridge.tracking.mirror import Mirror, log_file, mlflow_run_id
 
 
@@ -135,3 +136,24 @@ def test_public_addresses_hold_no_secret(uri):
     address = Address(uri, False)
     assert address.public == "postgresql://db/x"
     assert address.explain(ValueError(uri)) == "ValueError"
+
+
+def test_a_copy_gets_its_own_mlflow_run_and_a_moved_run_keeps_its_own(run):
+    def mirrored(folder, *versions):
+        opened = Run.open(folder)
+        commit(opened, *versions)
+        Logbook(opened, resolve(opened, None)).copy_rounds()
+        found = f"from metrics where key = 'loss/forward' and run_uuid = '{mlflow_run_id(opened)}'"
+        times = [(record["time"],) for record in opened.records(1)]
+        assert query(f"select timestamp {found} order by step") == times
+        return mlflow_run_id(opened)
+
+    first = mirrored("run", 1)
+    for name in ("copy", "backup"):
+        shutil.copytree("run", name)
+    copy = mirrored("copy", 2, 3)
+    assert mirrored("run", 2) == first != copy == mirrored("copy")
+    shutil.move("run", "moved")
+    assert mirrored("moved", 3) == first
+    shutil.rmtree("moved")
+    assert mirrored(shutil.move("backup", "moved"), 2) not in (first, copy)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import RayError
 
+from sbridge.cluster.pulse import Pulse
 from sbridge.errors import InputError
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
@@ -49,6 +50,11 @@ class Assignment:
 class Worker:
     def __init__(self) -> None:
         self._stack = ExitStack()  # never closed: what it holds lasts as long as the process
+        self._pulse = Pulse()
+
+    @ray.method(concurrency_group="pulse")
+    def moves(self) -> int:
+        return self._pulse.moves()
 
     def place(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
@@ -57,11 +63,9 @@ class Worker:
         from sbridge.engine.hardware import Hardware, limited_threads
 
         self._stack.enter_context(limited_threads(threads))
-        # Ray leaves a node's GPUs visible to actors that were given none.
-        has_gpu = bool(ray.get_gpu_ids())
-        if not has_gpu:
+        if not ray.get_gpu_ids():  # Ray leaves a node's GPUs visible to actors that were given none
             deployment = deployment.model_copy(update={"device": "cpu"})
-        return Hardware.choose(deployment, has_gpu)
+        return Hardware.choose(deployment)
 
     def _open(self, assignment: Assignment) -> tuple[Run, Hardware]:
         try:
@@ -81,7 +85,7 @@ class Worker:
         return run, self._hardware(assignment.deployment, assignment.threads)
 
 
-@ray.remote
+@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload]
 class SimulatorActor(Worker):
     def start(self, assignment: Assignment) -> None:
         from sbridge.engine.simulator import Simulator
@@ -99,7 +103,7 @@ class SimulatorActor(Worker):
         return self._simulator.make(generation, index, weights)
 
 
-@ray.remote(concurrency_groups={"reading": 1})  # type: ignore[call-overload]
+@ray.remote(concurrency_groups={"pulse": 1, "reading": 1})  # type: ignore[call-overload]
 class TrainerActor(Worker):
     def listen(self) -> Meeting:
         """Open the group's meeting point: on this node's own address, where torch would take all.
@@ -113,7 +117,8 @@ class TrainerActor(Worker):
         self._listener = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
         return host, self._listener.getsockname()[1]
 
-    def start(self, assignment: Assignment, rank: int, meeting: Meeting | None) -> None:
+    def start(self, assignment: Assignment, rank: int, meeting: Meeting | None) -> str:
+        """Get ready, and name the hardware."""
         from sbridge.engine.trainer import Trainer
 
         run, hardware = self._open(assignment)
@@ -121,6 +126,7 @@ class TrainerActor(Worker):
         if meeting is not None:
             self._join(meeting, rank, world, "nccl" if hardware.device.type == "cuda" else "gloo")
         self._trainer, self._rank = Trainer(run, hardware, rank, world), rank
+        return str(hardware)
 
     def _join(self, meeting: Meeting, rank: int, world: int, backend: str) -> None:
         import psutil

@@ -29,6 +29,12 @@ def admitted(deployment: Deployment) -> Iterator[None]:
         yield
 
 
+def places_trainers_on_gpus(deployment: Deployment) -> bool:
+    with connect(deployment.ray or "local"):
+        capacity = Capacity.now(deployment)
+        return "GPU" in Placement.choose(deployment, worker_threads(deployment), capacity).trainer
+
+
 def shortage(placement: Placement, capacity: Capacity) -> str | None:
     """What was asked for and what exists, if the one can never fit in the other."""
     if capacity.unbounded or placement.simulators_on(capacity.nodes):

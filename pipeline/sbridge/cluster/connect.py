@@ -12,18 +12,15 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants, services, worker
-from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+import torch
 from ray.exceptions import AuthenticationError
 
+from sbridge.cluster.internals import kept_private, replaced, without_services
 from sbridge.errors import InputError
 
 PACKAGE = Path(__file__).parents[1]
@@ -55,13 +52,9 @@ def connect(address: str) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        # Ray replaces both hooks for good.
-        stack.enter_context(patch.object(sys, "excepthook", sys.excepthook))
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        stack.enter_context(replaced(sys, "excepthook", sys.excepthook))  # Ray sets it for good
         # Lost actors and their errors are reported in a line each; Ray would add pages.
-        stack.enter_context(_environment({"RAY_IGNORE_UNHANDLED_ERRORS": "1"}))
-        stack.enter_context(patch.object(worker, "_worker_logs_enabled", False))
+        stack.enter_context(environment({"RAY_IGNORE_UNHANDLED_ERRORS": "1"}))
         if address == "local":
             _start_private(stack)
         else:
@@ -77,12 +70,10 @@ def private_settings() -> Iterator[str]:
     """Keep any Ray node started inside to itself, and yield a folder for its files.
 
     Such a node listens on loopback only, asks for a token that is never written to disk, and
-    sends nothing out. Ray has no public switch for some of this, so its version is pinned and a
-    test inspects the sockets.
+    sends nothing out. Ray opens its own folder to everyone, so that lies in a closed one.
     """
     with ExitStack() as stack:
-        folder = stack.enter_context(_janitor())
-        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        folder, janitor = stack.enter_context(_janitor())
         settings = {
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": folder,
@@ -92,24 +83,19 @@ def private_settings() -> Iterator[str]:
             "RAY_worker_niceness": "0",
             "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
             "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
-            ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        stack.enter_context(_environment(settings))
-        AuthenticationTokenLoader.instance().reset_cache()
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.enter_context(environment(settings))
+        stack.enter_context(kept_private(janitor))
         yield folder
 
 
 def _start_private(stack: ExitStack) -> None:
     folder = stack.enter_context(private_settings())
     stack.callback(ray.shutdown, wait_for_processes=True)
-    with ExitStack() as starting:
-        # The API server probes cloud metadata even with no dashboard. The other two only cost time.
-        for service in ("start_api_server", "start_monitor", "start_log_monitor"):
-            starting.enter_context(patch.object(Node, service, lambda *args, **kwargs: None))
-        starting.enter_context(patch.object(sys, "executable", plain_executable(folder)))
-        _init(address="local", include_dashboard=False, _temp_dir=folder)
+    gpus = torch.cuda.device_count()  # Ray would count Apple's, and any that torch cannot use
+    with without_services(), replaced(sys, "executable", plain_executable(folder)):
+        _init(address="local", num_gpus=gpus, include_dashboard=False, _temp_dir=f"{folder}/r")
 
 
 def _join(address: str) -> None:
@@ -129,7 +115,12 @@ def _join(address: str) -> None:
 
 
 def _init(**options: Any) -> None:
-    ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    on_termination = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)  # Ray's handler exits without a word
 
 
 def _check_listening(address: str) -> None:
@@ -153,7 +144,7 @@ def _check_listening(address: str) -> None:
 
 
 @contextmanager
-def _janitor() -> Iterator[str]:
+def _janitor() -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Yield a folder for Ray. It goes, with Ray's processes, even if this process is killed."""
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > LONGEST_TEMP_FOLDER or shlex.quote(parent) != parent:
@@ -170,9 +161,7 @@ def _janitor() -> Iterator[str]:
         process_group=0,
     ) as shell:
         try:
-            in_group = partial(services.ConsolePopen, process_group=shell.pid)
-            with patch.object(services, "ConsolePopen", in_group):
-                yield folder
+            yield folder, shell
         finally:
             shell.communicate(b"\n")  # A line, since a forked child may hold the pipe open.
 
@@ -187,7 +176,7 @@ def plain_executable(folder: str) -> str:
 
 
 @contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
+def environment(settings: dict[str, str]) -> Iterator[None]:
     saved = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:

@@ -22,7 +22,15 @@ from sbridge.cluster.admission import PATIENCE_SECONDS, admitted, shortage
 from sbridge.cluster.connect import ANNOUNCEMENT
 from sbridge.cluster.own_network import to_send
 from sbridge.cluster.placement import Capacity, Placement, describe, options
-from sbridge.cluster.trainers import MOST_DEATHS, TrainerGroup, dismiss, kept_dying
+from sbridge.cluster.pulse import watched
+from sbridge.cluster.trainers import (
+    MOST_DEATHS,
+    TrainerGroup,
+    dismiss,
+    is_refusal,
+    kept_dying,
+    lost,
+)
 from sbridge.engine.hardware import worker_threads
 from sbridge.errors import RunError
 from sbridge.methods.lessons import Generation
@@ -35,6 +43,7 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 1.0
 ABSENCE_SECONDS = 600.0  # that a run waits for nodes to come back
+LAUNCH_SECONDS = 1800.0  # or for an autoscaler to start them
 REMINDER_SECONDS = 60.0
 VERSIONS_OFFERED = 3
 
@@ -53,6 +62,7 @@ class RayExecutor:
         self._weights: dict[int, Any] = {}
         self._slots: list[asyncio.Task[None]] = []
         self._placed: dict[Any, bool] = {}  # simulators with a node, and whether each has started
+        self._made = 0  # shards, by all simulators
         self._failure: BaseException | None = None
 
     def __enter__(self) -> Self:
@@ -134,24 +144,24 @@ class RayExecutor:
 
     async def _keep_simulator(self) -> None:
         """Keep one simulator alive for as long as the run lasts. It takes any waiting order."""
-        deaths = 0
+        deaths = made = 0
         while True:
             actor = cast(Any, SimulatorActor).options(**options(self._placement.simulator)).remote()
             try:
                 await actor.place.remote()
                 self._placed[actor] = False
-                await actor.start.remote(self._assignment)
+                await watched(actor.start.remote(self._assignment), [actor])
                 self._placed[actor] = True
                 while True:
                     await self._carry_out(await self._orders.get(), actor)
-                    deaths = 0
-            except RayTaskError:
-                raise
             except RayError as error:
-                deaths += 1
+                if is_refusal(error) and not self._made:
+                    raise
+                # One bad node among good ones never stops the run.
+                deaths, made = deaths + 1 if made == self._made else 1, self._made
                 if deaths == MOST_DEATHS:
                     raise kept_dying("A simulator", error) from error
-                log.warning("A simulator was lost. Another takes its place.")
+                log.warning("%s Another takes its place.", lost("A simulator", error))
             finally:
                 self._placed.pop(actor, None)
                 await dismiss([actor])
@@ -161,8 +171,11 @@ class RayExecutor:
         # Inside a list, the reference is not fetched unless the actor lacks these weights.
         offered = [self._weights[generation.version]] if generation.version in self._weights else []
         try:
-            made.set_result(await actor.make.remote(generation, index, offered))
+            made.set_result(await watched(actor.make.remote(generation, index, offered), [actor]))
+            self._made += 1
         except RayTaskError as error:
+            if not is_refusal(error):
+                raise
             made.set_exception(error.cause)
         finally:
             if not made.done():
@@ -179,7 +192,7 @@ class RayExecutor:
             if self._trainers.unplaced_seconds > PATIENCE_SECONDS and self._placement.shares_nodes:
                 while self._slots:  # they may hold the room that a trainer needs
                     self._slots.pop().cancel()
-            else:
+            elif not (self._trainers.unplaced_seconds and self._placement.shares_nodes):
                 missing = range(self._simulators_wanted(capacity) - len(self._slots))
                 self._slots += [self._spawn(self._keep_simulator()) for _ in missing]
             if self._trainers.ready and any(self._placed.values()) and not started:
@@ -188,9 +201,13 @@ class RayExecutor:
             if self._placed and not self._trainers.unplaced_seconds:
                 stalled = now
             else:
-                lack = shortage(self._placement, capacity)
-                if lack and now - stalled > ABSENCE_SECONDS:
-                    raise RunError(lack)
+                grows = capacity.unbounded or capacity.launchable
+                if now - stalled > (LAUNCH_SECONDS if grows else ABSENCE_SECONDS):
+                    raise RunError(
+                        shortage(self._placement, capacity)
+                        or f"Ray has not placed {self._placement} in {(now - stalled) / 60:.0f} "
+                        f"minutes. It has {capacity}. `ray status` shows what holds them up."
+                    )
                 if now - stalled > PATIENCE_SECONDS and now - reminded > REMINDER_SECONDS:
                     log.warning(f"{ANNOUNCEMENT}waiting for {self._placement}. Up: {capacity}.")
                     reminded = now
@@ -211,7 +228,8 @@ class RayExecutor:
         placement = self._placement
         log.info(
             f"{ANNOUNCEMENT}{placement.trainers} × trainer with {describe(placement.trainer)}, "
-            f"{len(self._slots)} × simulator with {describe(placement.simulator)}."
+            f"{len(self._slots)} × simulator with {describe(placement.simulator)}. "
+            f"Training on {self._trainers.hardware}."
         )
 
 

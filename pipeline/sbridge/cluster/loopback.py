@@ -4,17 +4,15 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
-from ray._private import ray_constants, services
-from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
-from sbridge.cluster.connect import plain_executable, private_settings
+from sbridge.cluster.connect import environment, plain_executable, private_settings
+from sbridge.cluster.internals import only_jobs_api, replaced, without_services
 from sbridge.cluster.placement import SIMULATOR
 
 # Notice a lost node in a second or so, where Ray's defaults take a quarter of a minute.
@@ -32,25 +30,13 @@ def loopback_cluster(*, jobs: bool = False, **head: Any) -> Iterator[Cluster]:
 
     Inside the block, this process and its children hold the cluster's token.
     """
-    start = services.start_ray_process
-
-    def start_quietly(command: list[str], kind: str, **options: Any) -> Any:
-        if kind == ray_constants.PROCESS_TYPE_DASHBOARD:
-            # Any other module is unused here, and one of them reports usage.
-            command = [*command, "--modules-to-load=JobHead,NodeHead"]
-        return start(command, kind, **options)
-
-    with private_settings() as folder, patch.object(sys, "executable", plain_executable(folder)):
+    with private_settings() as folder, replaced(sys, "executable", plain_executable(folder)):
         cluster = Cluster(shutdown_at_exit=False)
         try:
-            with ExitStack() as starting:
-                # With this file in its home, Ray never asks a cloud's metadata service.
-                Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-                quiet = {"HOME": folder, "RAY_USAGE_STATS_REPORT_URL": "nowhere"}
-                starting.enter_context(patch.dict(os.environ, quiet))
-                starting.enter_context(patch.object(services, "start_ray_process", start_quietly))
-                if not jobs:
-                    starting.enter_context(patch.object(Node, "start_api_server"))
+            # With this file in its home, Ray never asks a cloud's metadata service.
+            Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+            quiet = {"HOME": folder, "RAY_USAGE_STATS_REPORT_URL": "nowhere"}
+            with environment(quiet), only_jobs_api() if jobs else without_services():
                 cluster.add_node(
                     include_dashboard=jobs,
                     dashboard_port=0,
@@ -65,7 +51,7 @@ def loopback_cluster(*, jobs: bool = False, **head: Any) -> Iterator[Cluster]:
             cluster.shutdown()
 
 
-def add_simulator_node(cluster: Cluster, simulators: int) -> Node:
+def add_simulator_node(cluster: Cluster, simulators: int) -> Any:
     """A node with a folder of its own, as it would have on another machine."""
     folder = Path(os.environ["RAY_TMPDIR"], f"{next(_NODES):x}")
     return cluster.add_node(

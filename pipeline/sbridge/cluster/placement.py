@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import ray
+import torch
 import yaml
 
 from sbridge.plan.job import Deployment
@@ -30,7 +31,7 @@ class Capacity:
 
     @classmethod
     def now(cls, deployment: Deployment) -> Self:
-        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        alive = [_usable(node) for node in ray.nodes() if node["Alive"]]
         if deployment.ray == "local":
             return cls(alive)
         launched = Path.home() / "ray_bootstrap_config.yaml"  # `ray up` leaves it on the head
@@ -41,7 +42,9 @@ class Capacity:
             if name != config["head_node_type"]
             for _ in range(kind.get("max_workers", 0))
         ]
-        return cls(alive, launchable, not launchable and "RAY_CLOUD_INSTANCE_ID" in os.environ)
+        # KubeRay turns the head's own monitor off exactly when it adds its autoscaler.
+        kuberay = "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", "")
+        return cls(alive, launchable, kuberay and not launchable)
 
     @property
     def nodes(self) -> Sequence[Resources]:
@@ -117,6 +120,13 @@ def options(resources: Resources) -> dict[str, Any]:
 def describe(resources: Resources) -> str:
     amounts = (f"{resources[name]:g} {name}" for name in KNOWN if resources.get(name))
     return " + ".join(amounts) or "no CPU"
+
+
+def _usable(node: Mapping[str, Any]) -> Resources:
+    """Ray also counts Apple's GPU, and cards that a CPU build of torch cannot use."""
+    here = node["NodeID"] == ray.get_runtime_context().get_node_id()
+    idle = here and not torch.backends.cuda.is_built()
+    return {name: n for name, n in node["Resources"].items() if not (idle and name == "GPU")}
 
 
 def _total(nodes: Sequence[Resources], name: str) -> float:

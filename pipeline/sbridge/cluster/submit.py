@@ -12,15 +12,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import aiohttp
-from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from sbridge.cluster.connect import ANNOUNCEMENT, CONNECT_SECONDS, PACKAGE, TOKEN_HELP
+from sbridge.cluster.connect import ANNOUNCEMENT, CONNECT_SECONDS, PACKAGE, TOKEN_HELP, environment
+from sbridge.cluster.internals import SETUP_HOOK
 from sbridge.errors import InputError, RunError
 from sbridge.storage.records import digest
 
@@ -53,7 +52,7 @@ class Jobs:
         try:
             socket.create_connection((parts.hostname, port), CONNECT_SECONDS).close()
             # Left alone, the client would prefer RAY_ADDRESS to the address that was typed.
-            with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):
+            with environment({"RAY_API_SERVER_ADDRESS": address}):
                 self._client = JobSubmissionClient(address)
         except AuthenticationError as error:
             raise InputError(f"Ray at {address} needs its token. {TOKEN_HELP}") from error
@@ -80,14 +79,12 @@ class Jobs:
                 f"cd {shlex.quote(str(Path.cwd()))} 2>/dev/null || cd; "
                 'exec "$SBRIDGE_PYTHON" -P -m sbridge fit "$SBRIDGE_JOB"'
             )
-            environment = {
+            runtime = {
                 "py_modules": [str(path) for path in (package, *modules)],
-                "env_vars": {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: f"{__name__}.{locate.__name__}"},
+                "env_vars": {SETUP_HOOK: f"{__name__}.{locate.__name__}"},
             }
             return str(
-                self._client.submit_job(
-                    entrypoint=command, runtime_env=environment, metadata=metadata
-                )
+                self._client.submit_job(entrypoint=command, runtime_env=runtime, metadata=metadata)
             )
 
     def follow(self, job_id: str, wait: bool, show: Callable[[str], object]) -> int | None:
@@ -115,7 +112,13 @@ class Jobs:
             return 0
         if not info.driver_exit_code:
             raise RunError(f"Job {job_id} is {info.status}: {info.message} Submit again to resume.")
-        return info.driver_exit_code if info.driver_exit_code > 0 else 128 - info.driver_exit_code
+        status = info.driver_exit_code if info.driver_exit_code > 0 else 128 - info.driver_exit_code
+        if status > 128:  # it may have had no time to say anything
+            show(
+                f"Job {job_id} was ended by signal {status - 128}. Signal 9 often means that the "
+                "head ran out of memory. Submit again to resume from the last commit.\n"
+            )
+        return status
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -8,14 +8,17 @@ from typing import Any, cast
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sbridge.cluster.actors import Assignment, TrainerActor
 from sbridge.cluster.placement import Placement, options
+from sbridge.cluster.pulse import Stuck, watched
 from sbridge.errors import RunError, SbridgeError
 from sbridge.methods.lessons import Generation
 from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
+from sbridge.storage.store import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,8 @@ class TrainerGroup:
         self._ranks: list[Any] = []
         self._unplaced_since: float | None = None
         self._deaths = 0
-        self.ready = False
+        self._room: Any = None
+        self.ready, self.hardware = False, ""
 
     @property
     def unplaced_seconds(self) -> float:
@@ -62,21 +66,26 @@ class TrainerGroup:
                 self._deaths += 1
                 if self._deaths == MOST_DEATHS:
                     raise kept_dying("A trainer", error) from error
-                log.warning("A trainer was lost. New ones continue from the last commit.")
+                log.warning("%s New ones continue from the last commit.", lost("A trainer", error))
             finally:
                 self.ready = False
                 await dismiss(self._ranks)
+                if self._room is not None:
+                    ray.util.remove_placement_group(self._room)
 
     async def _start(self) -> None:
         self._unplaced_since = time.monotonic()
-        hire = cast(Any, TrainerActor).options(**options(self._placement.trainer))
-        ranks = self._ranks = [hire.remote() for _ in range(self._placement.trainers)]
+        asked, count = options(self._placement.trainer), self._placement.trainers
+        if count > 1:  # on as few nodes as can be, since gradients cross between them every step
+            self._room = ray.util.placement_group([dict(self._placement.trainer)] * count, "PACK")
+            asked["scheduling_strategy"] = PlacementGroupSchedulingStrategy(self._room)
+        hire = cast(Any, TrainerActor).options(**asked)
+        ranks = self._ranks = [hire.remote() for _ in range(count)]
         await asyncio.gather(*(rank.place.remote() for rank in ranks))
         self._unplaced_since = None
-        meeting = await ranks[0].listen.remote() if len(ranks) > 1 else None
-        await asyncio.gather(
-            *(rank.start.remote(self._assignment, i, meeting) for i, rank in enumerate(ranks))
-        )
+        meeting = await watched(ranks[0].listen.remote(), ranks) if count > 1 else None
+        starts = (rank.start.remote(self._assignment, i, meeting) for i, rank in enumerate(ranks))
+        self.hardware, *_ = await watched(asyncio.gather(*starts), ranks)
         self.ready = True
 
     async def _answer(self) -> bool:
@@ -88,7 +97,7 @@ class TrainerGroup:
                 trained.set_result((done[0], None))
                 return True
             replies = [rank.train.remote(*request) for rank in self._ranks]
-            records = await asyncio.gather(*(record for record, _ in replies))
+            records = await watched(asyncio.gather(*(each for each, _ in replies)), self._ranks)
             trained.set_result((records[0], replies[0][1]))
             return True
         except RayTaskError as error:
@@ -102,9 +111,22 @@ class TrainerGroup:
 
     def _is_final(self, error: RayError) -> bool:
         """Whether new actors would only fail again. A rank's death makes the others raise."""
-        if not isinstance(error, RayTaskError):
-            return False
-        return len(self._ranks) == 1 or isinstance(error.cause, SbridgeError)
+        return is_refusal(error) or (
+            len(self._ranks) == 1
+            and isinstance(error, RayTaskError)
+            and not isinstance(error.cause, StoreError)
+        )
+
+
+def is_refusal(error: RayError) -> bool:
+    """Whether the work itself is at fault, and not the actor, its node or the store."""
+    cause = error.cause if isinstance(error, RayTaskError) else None
+    return isinstance(cause, SbridgeError) and not isinstance(cause, StoreError)
+
+
+def lost(who: str, error: RayError) -> str:
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    return f"{who} was lost.{f' {cause}' * isinstance(cause, Stuck | SbridgeError)}"
 
 
 async def dismiss(actors: Sequence[Any]) -> None:
@@ -117,6 +139,8 @@ async def dismiss(actors: Sequence[Any]) -> None:
 
 def kept_dying(who: str, error: RayError) -> RunError:
     cause = error.cause if isinstance(error, RayTaskError) else error
+    if isinstance(cause, SbridgeError):
+        return RunError(str(cause))
     return RunError(
         f"{who} died {MOST_DEATHS} times in a row, so the run stops at its last commit. If memory "
         f"ran out, use larger nodes or fewer workers on each. Ray said: {str(cause)[:600]}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from sbridge.cluster.connect import connect
 from sbridge.cluster.placement import Capacity
@@ -16,6 +16,7 @@ from sbridge.methods.own import trusted
 from sbridge.plan.job import Deployment
 
 MOST_IN_FLIGHT = 128  # chunks
+LONGEST_WAIT = 3600.0  # seconds, for one chunk
 
 Work = Callable[..., np.ndarray]
 
@@ -45,9 +46,14 @@ def _in_order(work: Work, tasks: Iterable[tuple[Any, ...]], address: str) -> Ite
         for task in tasks:
             pending.append(do.remote(shared, task))
             if len(pending) >= window:
-                yield ray.get(pending.popleft())
+                yield ray.get(pending.popleft(), timeout=LONGEST_WAIT)
         while pending:
-            yield ray.get(pending.popleft())
+            yield ray.get(pending.popleft(), timeout=LONGEST_WAIT)
+    except GetTimeoutError:
+        raise RunError(
+            f"No rows came back from Ray in {LONGEST_WAIT / 60:g} minutes, so nothing was written. "
+            f"At the start it had {capacity}."
+        ) from None
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:

@@ -1,5 +1,6 @@
 """What runs simulators and trainers, and the version of it that stays in this process."""
 
+import logging
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,6 +15,8 @@ from sbridge.plan.job import Deployment
 from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
 from sbridge.storage.run import Run
+
+log = logging.getLogger(__name__)
 
 
 class Executor(Protocol):
@@ -32,6 +35,7 @@ class LocalExecutor:
 
     def __init__(self, run: Run, deployment: Deployment) -> None:
         hardware, count = Hardware.choose(deployment), deployment.simulators or 1
+        log.info("Computing on %s.", hardware)
         self._threads = worker_threads(deployment, run.header["recipe"])
         with limited_threads(self._threads):
             self._trainer = Trainer(run, hardware)

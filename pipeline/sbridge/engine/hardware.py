@@ -1,19 +1,26 @@
 """Where a worker computes, and in what precision."""
 
+import logging
+import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import torch
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from sbridge.errors import InputError
 from sbridge.plan.job import Deployment
 
+log = logging.getLogger(__name__)
+
 MOST_THREADS = 8
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 SOFT_PAUSE = 1  # omp_pause_soft
 Result = TypeVar("Result")
 
@@ -26,10 +33,13 @@ class Hardware:
 
     @classmethod
     def choose(cls, deployment: Deployment, has_gpu: bool | None = None) -> Self:
-        """`has_gpu` says whether this worker was given one; by default, any visible one counts."""
-        has_gpu = torch.cuda.is_available() if has_gpu is None else has_gpu
+        """`has_gpu` is false if this worker was given none. One from Ray need not be CUDA."""
+        has_gpu = has_gpu is not False and torch.cuda.is_available()
         if deployment.device == "cuda" and not has_gpu:
-            raise InputError("device is cuda, but there is no GPU here. Set it to auto or cpu.")
+            raise InputError(
+                "device is cuda, but torch finds no CUDA GPU here. Set it to auto or cpu, or "
+                "install a CUDA build of torch."
+            )
         device = torch.device("cuda" if has_gpu and deployment.device != "cpu" else "cpu")
         _keep_freed_memory()
         name = deployment.precision
@@ -39,8 +49,25 @@ class Hardware:
 
     def compiles(self, preset: str | None) -> bool:
         """Compiling is slow, so unasked it is only for the long fits of the gpu preset."""
-        worthwhile = self.device.type == "cuda" and preset == "gpu"
-        return worthwhile if self.compile is None else self.compile
+        if self.compile is not None:
+            return self.compile
+        return self.device.type == "cuda" and preset == "gpu" and _can_compile(self.device)
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
+        return f"{name}, in {str(self.precision).removeprefix('torch.')}"
+
+
+@cache
+def _can_compile(device: torch.device) -> bool:
+    """It takes a C compiler, Python's headers and a card that Triton supports."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        log.warning("torch.compile does not work here, so the network runs without it: %s", cause)
+        return False
+    return True
 
 
 def _keep_freed_memory() -> None:
@@ -56,6 +83,15 @@ def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def cpu_count() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):  # no quota
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
 
 
 def worker_threads(deployment: Deployment, recipe: Mapping[str, Any] | None = None) -> int:

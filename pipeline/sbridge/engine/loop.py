@@ -115,7 +115,12 @@ class Loop:
                 repaired.add(shard)
                 log.warning("%s Making it again.", damage)
                 generation = next(g for g in round_.generations if g.name == damage.generation)
-                self._executor.simulate(generation, damage.index).result()
+                before = self._wait(generation)[damage.index]
+                after = self._executor.simulate(generation, damage.index).result()
+                if after["digest"] != before["digest"]:
+                    log.warning("It came out with other values, so the result's bits will differ.")
+                    self._asked[generation][damage.index] = after
+                    self._run.shards.seal(generation.name, self._wait(generation))
                 training = self._executor.train(round_, share, facts)
 
     def _prune(self, version: int) -> None:

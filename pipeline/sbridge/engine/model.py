@@ -53,7 +53,8 @@ class Model(nn.Module):
         return self
 
     def arrays(self, prefix: str = AVERAGE) -> Arrays:
-        return {prefix + name: value.cpu().numpy() for name, value in self.state_dict().items()}
+        state = self.state_dict()
+        return {prefix + name: value.to("cpu", copy=True).numpy() for name, value in state.items()}
 
     def load(self, arrays: Mapping[str, np.ndarray], prefix: str = AVERAGE) -> Self:
         self.load_state_dict(

@@ -3,28 +3,58 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 from obstore.store import S3Store
 
 from sbridge.errors import InputError
-from sbridge.storage.store import Store
+from sbridge.storage.store import PIECE_BYTES, Store, pieces
 
 REQUESTS_AT_ONCE = 32
-RETRIES = 8
+PATIENCE = timedelta(seconds=60)  # with failed requests, and with a transfer in which nothing moves
+LONGEST_PAUSE, LONGEST_TRANSFER = timedelta(seconds=5), timedelta(days=1)
+
+_reached: set[str] = set()
 
 
 def client(bucket: str, prefix: str | None = None) -> S3Store:
-    """With the endpoint and credentials of the usual AWS_ variables."""
+    """With the endpoint and credentials of the usual AWS_ variables.
+
+    Only a bucket that has answered is retried, so a wrong address or no credentials fail at once.
+    """
+    if bucket not in _reached:
+        with suppress(BaseError, OSError):
+            try:
+                _client(bucket, None, retries=2).head("run.json")
+            except GenericError as error:
+                if "status code" not in str(error):
+                    return _client(bucket, prefix, retries=0)
+        _reached.add(bucket)
+    return _client(bucket, prefix, retries=1000)
+
+
+def _client(bucket: str, prefix: str | None, retries: int) -> S3Store:
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
     return S3Store(
         bucket,
         prefix=prefix,
-        client_options={"allow_http": True} if endpoint.startswith("http://") else None,
-        retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(seconds=60)},
+        client_options={
+            "allow_http": endpoint.startswith("http://"),
+            "timeout": LONGEST_TRANSFER,
+            "read_timeout": PATIENCE / 2,
+        },
+        retry_config={
+            "max_retries": retries,
+            "retry_timeout": PATIENCE,
+            "backoff": {
+                "init_backoff": LONGEST_PAUSE / 50,
+                "base": 3,
+                "max_backoff": LONGEST_PAUSE,
+            },
+        },
     )
 
 
@@ -48,7 +78,11 @@ class BucketStore(Store):
 
     def _put(self, files: Mapping[str, bytes]) -> None:
         with _as_os_error():
-            list(self._pool.map(self._client.put, files, files.values()))
+            list(self._pool.map(self._upload, files, files.values()))
+
+    def _upload(self, key: str, content: bytes) -> None:
+        parts = pieces(content) if len(content) > PIECE_BYTES else content
+        self._client.put(key, parts, chunk_size=PIECE_BYTES)
 
     def _create(self, key: str, content: bytes) -> bool:
         with _as_os_error():
@@ -66,9 +100,14 @@ class BucketStore(Store):
     def _get(self, key: str) -> bytearray | None:
         with _as_os_error():
             try:
-                return bytearray(self._client.get(key).bytes())
+                found = self._client.get(key)
             except FileNotFoundError:
                 return None
+            content = bytearray()
+            for piece in found.stream(PIECE_BYTES):
+                content += piece
+                Store.traffic += 1
+            return content
 
     def _names(self, folder: str) -> list[str]:
         with _as_os_error():

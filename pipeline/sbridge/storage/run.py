@@ -9,11 +9,12 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 import uuid
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sbridge.errors import InputError, RunError
 from sbridge.storage import records
@@ -33,6 +34,8 @@ Location = str | os.PathLike[str]
 
 
 def open_store(location: Location) -> Store:
+    if sys.platform == "win32":
+        raise InputError("sbridge runs on Linux and macOS. On Windows, run it inside WSL 2.")
     text = os.fspath(location)
     if text.startswith("s3://"):
         from sbridge.storage.bucket import BucketStore
@@ -47,6 +50,15 @@ def open_store(location: Location) -> Store:
 
 class MissingCheckpoint(RunError):
     """A version's record stands, but its weights are gone."""
+
+
+class Draft(NamedTuple):
+    """A trained round, as `Run.commit_round` takes it. Training on does not change its arrays."""
+
+    version: int
+    record: Mapping[str, Any]
+    tensors: Mapping[str, np.ndarray]
+    preview: Mapping[str, np.ndarray] | None
 
 
 class Run:

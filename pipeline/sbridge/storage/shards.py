@@ -55,7 +55,8 @@ class Shards:
     ) -> Record:
         """Commit a shard and return its record; the first writer's record stands.
 
-        Writing a committed shard again restores its files, provided the values are the same.
+        Writing a damaged shard again restores it. A GPU may then give other pairs, which are as
+        good a sample, so they take its place. The copy of the input must come out the same.
         """
         from sbridge.storage import zarr_layout
 
@@ -86,15 +87,18 @@ class Shards:
             self._store.delete(key)
             standing, _ = records.commit(self._store, key, record)
         if standing["digest"] != digest:
-            self._store.delete(path)
             try:
                 self.read(generation, index)
             except DamagedShard as damage:
-                raise RunError(
-                    f"{damage} Making it again gave other values, so the device, the threads or "
-                    "the software have changed. Resume as the run began, or accept the new "
-                    f"values by deleting {self._store.location}/{key}."
-                ) from None
+                if generation.startswith(DATA_PREFIXES):
+                    raise RunError(
+                        f"{damage} Copying the input again gave other values. Resume with the "
+                        "software that began the run, or accept them by deleting "
+                        f"{self._store.location}/{key}."
+                    ) from None
+                self._store.delete(key)
+                return records.commit(self._store, key, record)[0]
+            self._store.delete(path)
         return standing
 
     def read(self, generation: str, index: int) -> dict[str, np.ndarray]:

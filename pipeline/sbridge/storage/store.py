@@ -6,10 +6,10 @@ import shutil
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from sbridge.errors import RunError
 from sbridge.storage.durable import sync
@@ -18,12 +18,18 @@ T = TypeVar("T")
 
 SCRATCH = ".partial"
 ABANDONED_AFTER_SECONDS = 600
+PIECE_BYTES = 2**23
+
+
+class StoreError(RunError):
+    """The disk or the bucket failed. Another worker, or another moment, may do better."""
 
 
 class Store(ABC):
     """A tree of files that appear whole or not at all. Safe to share between threads."""
 
     location: str
+    traffic: ClassVar[int] = 0  # pieces that this process has moved: a long transfer is no hang
 
     def change(self, key: str, action: Callable[[], T]) -> T:
         """Carry out one write or deletion. Tests wrap this to fail before and after it."""
@@ -31,11 +37,11 @@ class Store(ABC):
             return action()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise RunError(
+                raise StoreError(
                     f"The disk that holds {self.location} is full, so {key} was not written. "
                     "The last commit is intact: free some space and resume."
                 ) from error
-            raise RunError(
+            raise StoreError(
                 f"Cannot write {key} in {self.location}: {error.strerror or error}."
             ) from error
 
@@ -69,7 +75,7 @@ class Store(ABC):
         try:
             return action(key)
         except OSError as error:
-            raise RunError(
+            raise StoreError(
                 f"Cannot read {self.location}/{key}: {error.strerror or error}."
             ) from error
 
@@ -87,6 +93,12 @@ class Store(ABC):
 
     @abstractmethod
     def _names(self, folder: str) -> list[str]: ...
+
+
+def pieces(content: bytes | bytearray) -> Iterator[memoryview]:
+    for start in range(0, len(content), PIECE_BYTES):
+        yield memoryview(content)[start : start + PIECE_BYTES]
+        Store.traffic += 1
 
 
 class FolderStore(Store):
@@ -110,7 +122,7 @@ class FolderStore(Store):
         try:
             self._place({key: content}, os.link)
         except FileExistsError:
-            if not (self.root / key).exists():
+            if self._get(key) is None:
                 raise
             return False
         return True
@@ -125,7 +137,8 @@ class FolderStore(Store):
             folder.mkdir(parents=True, exist_ok=True)
         try:
             for path, content in zip(scratch, files.values(), strict=True):
-                path.write_bytes(content)
+                with path.open("wb") as file:
+                    file.writelines(pieces(content))
             # Syncing after all the writes lets one journal commit serve them all.
             for path in scratch:
                 sync(path)
@@ -146,16 +159,25 @@ class FolderStore(Store):
             path.unlink(missing_ok=True)
 
     def _get(self, key: str) -> bytearray | None:
-        try:
-            with (self.root / key).open("rb") as file:
-                content = bytearray(os.fstat(file.fileno()).st_size)
-                file.readinto(content)
-        except FileNotFoundError:
-            return None
-        return content
+        return self._afresh(key, _read)
 
     def _names(self, folder: str) -> list[str]:
-        try:
-            return [path.name for path in (self.root / folder).iterdir()]
-        except FileNotFoundError:
-            return []
+        return self._afresh(folder, os.listdir) or []
+
+    def _afresh(self, key: str, look: Callable[[Path], T]) -> T | None:
+        """NFS remembers that a name was absent until its folder is next opened."""
+        with suppress(FileNotFoundError):
+            return look(self.root / key)
+        with suppress(FileNotFoundError):
+            for folder in reversed(Path(key).parents):
+                os.close(os.open(self.root / folder, os.O_RDONLY))
+            return look(self.root / key)
+        return None
+
+
+def _read(path: Path) -> bytearray:
+    with path.open("rb") as file:
+        content = bytearray(os.fstat(file.fileno()).st_size)
+        for piece in pieces(content):
+            file.readinto(piece)
+    return content

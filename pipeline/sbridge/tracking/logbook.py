@@ -15,12 +15,13 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
+from sbridge.errors import InputError
 from sbridge.storage.durable import settle
 from sbridge.storage.run import Run
 from sbridge.tracking.address import NOTES, SQLITE, Address, last_note
 
 EXPERIMENT = "sbridge"
-ID_TAG = "sbridge.id"
+ID_TAG, PLACE_TAG = "sbridge.id", "sbridge.run"
 PICTURE_EVERY = 20.0  # seconds
 MOST_METRICS, MOST_PARAMS, LONGEST_VALUE = 1000, 100, 6000  # MLflow's limits for one batch
 
@@ -105,15 +106,16 @@ class Logbook:
         if note and note["store"] == address.public:
             places.add(note["experiment_id"])
         found = self._client.search_runs(
-            list(places), f"tags.`{ID_TAG}` = '{fit}'", order_by=["start_time ASC"], max_results=1
+            list(places), f"tags.`{ID_TAG}` = '{fit}'", order_by=["start_time ASC"]
         )
-        if found:
-            mirrored = found[0]
+        location = self._run.location
+        found.sort(key=lambda each: each.data.tags.get(PLACE_TAG) != location)
+        if mirrored := next(filter(self._is_ours, found), None):
+            self._client.set_tag(mirrored.info.run_id, PLACE_TAG, location)
         else:
-            location = str(self._run.location)
             mirrored = self._client.create_run(
                 experiment,
-                tags={ID_TAG: fit, "sbridge.run": location, "mlflow.source.name": "sbridge fit"},
+                tags={ID_TAG: fit, PLACE_TAG: location, "mlflow.source.name": "sbridge fit"},
                 run_name=self._run.header.get("name") or location.rstrip("/").rpartition("/")[2],
             )
         if not note or (note["run_id"], note["store"]) != (mirrored.info.run_id, address.public):
@@ -125,6 +127,20 @@ class Logbook:
             }
             self._run.note(f"{NOTES}{len(self._run.notes(NOTES)):04d}", fact)
         return mirrored
+
+    def _is_ours(self, mirrored: Any) -> bool:
+        """A moved run keeps its MLflow run. A copy has the same id, but goes its own way."""
+        place = mirrored.data.tags.get(PLACE_TAG, self._run.location)
+        if place != self._run.location:
+            with contextlib.suppress(InputError):
+                if (other := Run.find(place)) and other.header["id"] == self._run.header["id"]:
+                    return False
+        points = self._client.get_metric_history(mirrored.info.run_id, "loss/forward")
+        if not points:
+            return True
+        last = max(points, key=lambda point: point.step)
+        done = self._run.version() or 0
+        return bool(last.step <= done and self._run.record(last.step)["time"] == last.timestamp)
 
     def _experiment(self, address: Address) -> str:
         """The first live experiment of our name: MLflow keeps a deleted one's name taken."""

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any
 
 from sbridge.errors import SbridgeError
@@ -68,12 +69,17 @@ def status(run: Location) -> dict[str, Any]:
         "state": "finished" if finished else _unfinished_state(opened, record["time"] / 1000),
         "rounds_done": version or 0,
         "rounds_total": total,
+        "seconds_since_commit": None if version is None else _age(record["time"]),
         "mlflow_run_id": mlflow_run_id(opened),
         "method": opened.header["recipe"]["method"],
         "sigma": opened.header["recipe"]["sigma"],
         "metrics": record["metrics"],
         "warnings": list(_warnings(opened, record)) if finished else [],
     }
+
+
+def _age(milliseconds: int) -> int:
+    return max(round(time.time() - milliseconds / 1000), 0)
 
 
 def _chain_status(run: Run) -> dict[str, Any]:
@@ -83,6 +89,7 @@ def _chain_status(run: Run) -> dict[str, Any]:
         place, recipe = leg_location(run, index), run.header["legs"][index]["recipe"]
         waiting = {"run": place, "state": "stopped", "rounds_done": 0, "mlflow_run_id": None}
         waiting |= {"rounds_total": recipe["rounds"], "metrics": {}, "warnings": []}
+        waiting |= {"seconds_since_commit": None}
         waiting |= {key: recipe[key] for key in ("method", "sigma")}
         legs.append({"name": name, **(status(place) if Run.find(place) else waiting)})
     current = next((leg for leg in legs if leg["state"] != "finished"), legs[-1])
@@ -128,6 +135,8 @@ def describe(facts: dict[str, Any]) -> list[str]:
         f"{facts['run']}: {facts['state']}, {facts['rounds_done']} of {facts['rounds_total']} "
         f"rounds of {facts['method']}, sigma {facts['sigma']:g}."
     ]
+    if facts["state"] != "finished" and facts["seconds_since_commit"] is not None:
+        lines.append(f"The last commit was {timedelta(seconds=facts['seconds_since_commit'])} ago.")
     for end in ("target", "source"):
         if f"distance/{end}" in metrics:
             line = f"Held-out energy distance to the {end}: {metrics[f'distance/{end}']:.3g}"
