@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 from urllib.parse import urlsplit
 
 from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
@@ -38,6 +39,7 @@ def client(bucket: str, prefix: str | None = None) -> S3Store:
 
 def _client(bucket: str, prefix: str | None, retries: int) -> S3Store:
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+    pauses: Any = {"init_backoff": LONGEST_PAUSE / 50, "base": 3, "max_backoff": LONGEST_PAUSE}
     return S3Store(
         bucket,
         prefix=prefix,
@@ -46,15 +48,7 @@ def _client(bucket: str, prefix: str | None, retries: int) -> S3Store:
             "timeout": LONGEST_TRANSFER,
             "read_timeout": PATIENCE / 2,
         },
-        retry_config={
-            "max_retries": retries,
-            "retry_timeout": PATIENCE,
-            "backoff": {
-                "init_backoff": LONGEST_PAUSE / 50,
-                "base": 3,
-                "max_backoff": LONGEST_PAUSE,
-            },
-        },
+        retry_config={"max_retries": retries, "retry_timeout": PATIENCE, "backoff": pauses},
     )
 
 
