@@ -24,7 +24,7 @@ class Model(nn.Module):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.problem, self.directions = problem, problem.recipe.directions
-        schema, network = problem.schema, problem.recipe.network
+        schema, network = problem.bridged, problem.recipe.network
         spec, kind = Spec(problem.recipe, schema, problem.interpolant.eps), problem.network
         make = kind.drift(schema.shape)
         rotated = schema.width <= LARGEST_ROTATED

@@ -16,6 +16,8 @@ SMALL_IMAGE = 14 * 14  # values; the size at which sigma is the data's spread
 SMALL_NETWORK = 7 * 7 * 32**2  # cells times channels², for an image of that size
 ROUND_VALUES = 2**31  # that a round trains on; this bounds a generation, which a trainer holds
 BLOCK_VALUES = 2**24  # a side in an optimal transport problem
+CACHED_BYTES = (2**27, 2**33)  # of the input that a simulator keeps: by default, and for GPUs
+LANES = 4
 
 
 def as_images(given: Recipe, schema: Schema) -> bool:
@@ -31,6 +33,16 @@ def require_images(recipe: Recipe, schema: Schema) -> None:
                 f"{name} needs rows of shape (channels, height, width), not {schema.shape}. "
                 "Leave it out, or reshape the array."
             )
+
+
+def lanes(recipe: Recipe) -> int:
+    """Shards that a simulator has in hand, so that a GPU computes one while others are moved."""
+    return LANES if recipe.preset == "gpu" else 1
+
+
+def rounds_ahead(recipe: Recipe) -> int:
+    """Rounds whose shards are asked for, counting the one that trains."""
+    return max(recipe.coupling.lag, 1) + 1
 
 
 def unpaired_sigma(schema: Schema) -> float:
