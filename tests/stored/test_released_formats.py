@@ -1,52 +1,111 @@
-"""What a release stored must open, whole, in every later release.
+"""Runs and exports that each released format stored must open, translate and resume.
 
-Each archive holds a run that was stopped after two of its four rounds, its exported model, and
-what that release computed from them. Never edit one: for a new format, add another, by running
-this file as a script.
+Run this file to make the archive of the present format. A released archive is never made again:
+format-1.zip and format-1-kinds.zip were written by the last release of format 1.
 """
 
 import shutil
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import runs
 
 import sbridge
-from sbridge.storage.run import FORMAT
+from sbridge.storage.run import FORMAT, Run
 
 HERE = Path(__file__).parent
+ARCHIVES = {1: "format-1-kinds"} | {number: f"format-{number}" for number in range(2, FORMAT + 1)}
+FIT = runs.SETTINGS | {"train.steps": 10, "coupling.shards": 1, "coupling.shard": 64, "sigma": 0.5}
+FLOW = {"ode": True, "steps": 200}
 
 
-def results(bridge):
-    return np.stack(
-        [
+def table(seed, day):
+    rng = np.random.default_rng(seed)
+    heat, rain = rng.normal(5 * day, 2, 80), (rng.random(80) > 0.3) * rng.gamma(2, 50, 80)
+    return pd.DataFrame({"day": day, "site": ["a", "b"] * 40, "heat": heat, "rain": rain / 1e3})
+
+
+def pictures(seed, level):
+    return np.random.default_rng(seed).normal(level, 0.2, (40, 1, 4, 4)).astype(np.float32)
+
+
+def counts(seed, mean):
+    return np.random.default_rng(seed).poisson(mean, (60, 3)).astype(np.float32)
+
+
+# The inputs, the options, the rounds committed before the stop, and the rows to translate.
+KINDS = {
+    "table": (
+        (table(0, 0), table(1, 1)),
+        {"data.within": "site", "data.ignore": "day"},
+        3,
+        table(2, 0),
+    ),
+    "chain": ((pd.concat([table(d, d) for d in range(3)]),), {"data.by": "day"}, 8, table(3, 0)),
+    "images": ((pictures(0, 0), pictures(1, 1)), {"network.width": 2}, 3, pictures(2, 0)[:4]),
+    "counts": ((counts(0, 1), counts(1, 4)), {}, 3, counts(2, 1)),
+}
+
+
+def numbers(rows):
+    return rows[["heat", "rain"]].to_numpy() if isinstance(rows, pd.DataFrame) else rows
+
+
+def opened(folder):
+    return sbridge.load(folder, device="cpu", precision="float32")
+
+
+def test_the_first_stored_run_and_model_open_and_resume(tmp_path):
+    shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
+    for bridge in map(opened, (tmp_path / "run", tmp_path / "model")):
+        found = [
             bridge.drift(runs.SOURCE, 0.3),
             bridge.drift(runs.TARGET, 0.6, reverse=True),
-            bridge.translate(runs.SOURCE, ode=True, steps=200),
+            bridge.translate(runs.SOURCE, **FLOW),
         ]
-    )
-
-
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_stored_run_and_model_open_and_resume(number, tmp_path):
-    shutil.unpack_archive(HERE / f"format-{number}.zip", tmp_path)
-    for name in ("run", "model"):
-        bridge = sbridge.load(tmp_path / name, device="cpu", precision="float32")
-        assert results(bridge) == pytest.approx(np.load(tmp_path / "results.npy"), abs=2e-3)
+        assert np.stack(found) == pytest.approx(np.load(tmp_path / "results.npy"), abs=2e-3)
     assert sbridge.status(tmp_path / "run")["rounds_done"] == 2
     moved = sbridge.resume(tmp_path / "run", mlflow="off").translate(runs.SOURCE)
     assert sbridge.status(tmp_path / "run")["state"] == "finished"
     assert moved.mean(0) == pytest.approx(runs.TARGET.mean(0), abs=0.5)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("number", ARCHIVES)
+def test_each_kind_of_stored_run_and_model_opens_and_resumes(number, kind, tmp_path):
+    shutil.unpack_archive(HERE / f"{ARCHIVES[number]}.zip", tmp_path)
+    (inputs, _, _, rows), folder = KINDS[kind], tmp_path / kind
+    for bridge in map(opened, (folder / "run", folder / "model")):
+        found = numbers(bridge.translate(rows, **FLOW))
+        assert found == pytest.approx(np.load(folder / "results.npy"), abs=5e-3)
+    assert sbridge.status(folder / "run")["state"] != "finished"
+    moved = numbers(sbridge.resume(folder / "run", mlflow="off").translate(rows))
+    assert sbridge.status(folder / "run")["state"] == "finished"
+    goal = numbers(inputs[-1][-80:])
+    assert moved[:, 0].mean() == pytest.approx(goal[:, 0].mean(), rel=0.25)
+
+
+def store(folder, inputs, options, commits, rows):
+    commit, left = Run.commit_round, iter(range(commits, 0, -1))
+
+    def commit_until_stopped(*arguments, **keywords):
+        record = commit(*arguments, **keywords)
+        return runs.crash() if next(left) == 1 else record
+
+    with pytest.raises(runs.Crash), patch.object(Run, "commit_round", commit_until_stopped):
+        sbridge.fit(*inputs, run=folder / "run", set=FIT | options)
+    for drivers in list(folder.rglob("drivers")):  # these name the machine
+        shutil.rmtree(drivers)
+    sbridge.export(folder / "run", folder / "model")
+    np.save(folder / "results", numbers(opened(folder / "run").translate(rows, **FLOW)))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        with pytest.raises(runs.Crash), runs.after_rounds(None, runs.crash):
-            runs.fit(folder / "run", train__steps=10, coupling__shards=1)
-        shutil.rmtree(folder / "run/notes/drivers")  # these name the machine
-        sbridge.export(folder / "run", folder / "model")
-        np.save(folder / "results", results(sbridge.load(folder / "run", precision="float32")))
-        shutil.make_archive(str(HERE / f"format-{FORMAT}"), "zip", folder)
+        for kind, case in KINDS.items():
+            store(Path(name, kind), *case)
+        print(shutil.make_archive(str(HERE / ARCHIVES[FORMAT]), "zip", name))
