@@ -48,7 +48,10 @@ class Scorer:
         rng, steps = numpy_stream(recipe.seed, "scores"), recipe.sampler.steps
         held = {end: self._real.held_out(end, rng) for end in Direction.FORWARD.ends}
         few = int(SCORING_SHARE * 3 * recipe.train.steps * recipe.train.batch / (steps + 1))
-        few = min(max(few, 16), 500)
+        few = min(max(few // recipe.train.accumulate, 16), 500)
+        previewed = max(PREVIEW_VALUES // self._problem.schema.width, 8)
+        if not round_.last:
+            held = {end: rows[: max(2 * few, previewed)] for end, rows in held.items()}
         shown = {end: self._values(end, rows.values) for end, rows in held.items()}
         metrics, changes, self._landmarks = {}, [], {}
         for direction in model.directions:
@@ -73,8 +76,7 @@ class Scorer:
             metrics["coupling_change"] = float(np.sqrt(np.mean(changes)))
         if not (round_.last or round_.version % PREVIEW_EVERY == 1):
             return metrics, None
-        rows = max(PREVIEW_VALUES // self._problem.schema.width, 8)
-        preview = {str(name): x[:rows] for name, x in shown.items()}
+        preview = {str(name): x[:previewed] for name, x in shown.items()}
         if round_.last and self._problem.is_images and self._problem.sampler.has_path:
             preview["paths"] = self._paths(model, held["source"][:STRIP_ROWS])
         return metrics, preview

@@ -7,6 +7,7 @@ import torch
 import yaml
 
 from sbridge.data.names import listing
+from sbridge.engine.memory import memory_lines
 from sbridge.engine.model import Model
 from sbridge.methods.checks import require_read
 from sbridge.methods.lessons import Lesson
@@ -39,7 +40,7 @@ def introduce(prepared: Prepared) -> list[str]:
     lines += _repairs(problem)
     if recipe.preset and prepared.job.preset is None:
         other = {"cpu": "gpu", "gpu": "cpu"}[recipe.preset]
-        lines.append(f"Sized for this machine's {recipe.preset.upper()} (or --set preset={other}).")
+        lines.append(f"Sized for the trainers' {recipe.preset.upper()} (or --set preset={other}).")
     if prepared.job.sigma is None and recipe.sigma > 0:
         lines.append(f"sigma = {recipe.sigma:g}, chosen from the data (--sigma sets it).")
     return lines
@@ -87,6 +88,7 @@ def dry_run(prepared: Prepared) -> list[str]:
         f"{simulating / 1e12:.3g} TFLOP to simulate {pairs[True]:,} pairs.",
         f"Disk: about {disk / 1e6:,.0f} MB at the peak; {pair_bytes * pairs.total() / 1e6:,.0f} MB "
         "of couplings written in all.",
+        *memory_lines(problem, prepared.job),
     ]
 
 

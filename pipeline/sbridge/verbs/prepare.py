@@ -28,6 +28,7 @@ from sbridge.settings import (
 from sbridge.spaces.choice import choose
 from sbridge.spaces.survey import survey
 from sbridge.storage.run import Run
+from sbridge.verbs.preset import with_preset
 
 Overrides = Mapping[str, Any] | Iterable[str]
 
@@ -100,7 +101,7 @@ def prepare(
     surveys = {end: survey(data) for end, data in ends.items()}
     scale, frame = choose(schema, surveys, job.scale, job.sigma)
     rows = [each.rows for each in surveys.values()]
-    recipe = resolve(job.asked(), frame.bridged(schema), rows, frame, scale)
+    recipe = resolve(with_preset(job, schema).asked(), frame.bridged(schema), rows, frame, scale)
     paths = {"source": job.source, "target": job.target or (job.source if target is None else None)}
     inputs = {
         end: {
