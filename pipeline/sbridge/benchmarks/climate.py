@@ -94,7 +94,7 @@ def _mbcn(model: np.ndarray, observed: np.ndarray, x: np.ndarray) -> np.ndarray:
         stacked(np.resize(values, (n, len(COLUMNS))))
         for values in (observed, _in_station_units(model), _in_station_units(x))
     )
-    np.random.seed(0)  # noqa: NPY002 (xsdba draws from the global stream)
+    np.random.seed(0)  # xsdba draws from the global stream
     trained = xsdba.MBCn.train(ref, hist, base_kws={"nquantiles": 50, "group": "time"}, n_iter=20)
     rain = {"kind": "*", "jitter_under_thresh_value": "0.01 mm/d", "adapt_freq_thresh": "0.1 mm/d"}
     adjusted = trained.adjust(sim, ref, hist, base_kws_vars={"pr": rain})
