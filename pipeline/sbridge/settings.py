@@ -45,7 +45,7 @@ def _parse(text: str | bytes, name: object) -> Any:
 def read_job_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Paths in a job file are relative to the working folder, as on the command line."""
     try:
-        with Path(path).open("rb") as file:
+        with Path(path).expanduser().open("rb") as file:
             content = file.read(LARGEST_JOB_FILE + 1)
     except OSError as error:
         raise InputError(f"The job file {path} cannot be read: {error.strerror}.") from None

@@ -22,10 +22,10 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     a = rng.normal(size=(100, 3)).astype(np.float32)
-    holed = np.where(np.arange(300).reshape(100, 3) == 22, np.nan, a)
+    holed = np.where(np.arange(300).reshape(100, 3) == 22, np.inf, a)
     for name, x in {"a": a, "b": a[::-1] * 2 + 5, "wide": a[:, [0, 1, 2, 2]]}.items():
         np.save(name, x)
-    np.save("nan", holed)
+    np.save("inf", holed)
     np.save("few", a[:4])
 
 
@@ -63,7 +63,7 @@ def test_a_dry_run_prints_the_cost_and_writes_nothing(capsys):
     [
         (["a.npy", "absent.npy"], "absent.npy"),
         (["a.npy", "wide.npy"], "wide.npy"),
-        (["nan.npy", "b.npy"], "nan.npy"),
+        (["inf.npy", "b.npy"], "inf.npy"),
         (["a.npy", "few.npy"], "4 rows"),
         (["a.npy", "b.npy", "--set", "train.bacth=3"], "train.batch"),
         (["a.npy", "b.npy", "--set", "train.batch=many"], "train.batch cannot be 'many'"),

@@ -185,3 +185,30 @@ def test_arrays_need_no_heavy_import():
         "print({'torch', 'pyarrow', 'zarr', 'pandas', 'duckdb', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_lost_chunk_cannot_pass_for_data(tmp_path, caplog):
+    data = opened(np.zeros((5, 2)))
+    data.write(tmp_path / "out.zarr", shifted(data, 0))
+    assert opened(tmp_path / "out.zarr").rows == 5 and not caplog.records
+    (tmp_path / "out.zarr/c/0/0").unlink()
+    assert np.isnan(zarr.open(tmp_path / "out.zarr")[:]).all()
+    zarr.create_array(tmp_path / "theirs.zarr", data=np.eye(4)[:, :2], chunks=(2, 2))
+    opened(tmp_path / "theirs.zarr")
+    assert "lacks 1 of its 2 chunks, which are read as 0" in caplog.text
+
+
+def test_an_interrupted_output_leaves_nothing_and_a_tilde_is_home(tmp_path, monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+        yield
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    data = opened(np.eye(3))
+    with pytest.raises(KeyboardInterrupt):
+        data.write("~/out.npy", interrupted())
+    assert not list(tmp_path.iterdir())
+    data.write("~/out.npy", shifted(data))
+    assert (tmp_path / "out.npy").exists()
+    with pytest.raises(InputError, match="already exists"):
+        data.write("~/out.npy", shifted(data))

@@ -1,4 +1,5 @@
 import sys
+import tracemalloc
 
 import anndata
 import numpy as np
@@ -37,7 +38,7 @@ def test_an_embedding_is_replaced_and_the_rest_kept(tmp_path, cells, suffix):
     source.write(tmp_path / "out.h5ad", shifted(source))
     found = anndata.read_h5ad(tmp_path / "out.h5ad")
     np.testing.assert_array_equal(found.obsm["X_pca"], PCA[::2] + 0.5)
-    np.testing.assert_array_equal(found.X, COUNTS[::2])
+    np.testing.assert_array_equal(found.X.toarray(), COUNTS[::2])
     assert (list(found.obs_names), found.uns["lab"]) == (list("ace"), "ours")
 
 
@@ -46,8 +47,33 @@ def test_sparse_counts_come_back_as_floats_with_genes_matched_by_name(cells):
     new = open_like(cells[:, ::-1], schema, Selection())
     np.testing.assert_array_equal(values(new), COUNTS[:, ::2])
     back = new.rebuild(values(new) + 0.5)
-    np.testing.assert_array_equal(back.X[:, ::-1], COUNTS + np.array([0.5, 0, 0.5]))
+    np.testing.assert_array_equal(back.X.toarray()[:, ::-1], COUNTS + np.array([0.5, 0, 0.5]))
     np.testing.assert_array_equal(cells.X.toarray(), COUNTS)
+
+
+def test_a_sparse_matrix_is_never_dense_as_a_whole():
+    counts = sparse.random_array((4000, 5000), density=0.002, format="csr", dtype="f4", rng=0)
+    data = opened(anndata.AnnData(counts))
+    tracemalloc.start()
+    back = data.collect(2 * chunk.values for chunk in data.chunks())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4000 * 5000 * 4 / 3 and (2 * counts != back.X).nnz == 0
+
+
+def test_raw_and_the_first_components_can_be_features(cells):
+    cells.raw = cells
+    data = opened(cells[:, :1], rep="raw")
+    assert data.schema.columns == ("Sox2", "Klf4", "Myc")
+    back = data.collect(shifted(data))
+    np.testing.assert_array_equal(back.raw.X.toarray(), COUNTS + 0.5)
+    np.testing.assert_array_equal(back.X.toarray(), COUNTS[:, :1])
+    data = open_like(cells, opened(cells, rep="X_pca:1").schema, Selection())
+    np.testing.assert_array_equal(
+        data.collect(shifted(data)).obsm["X_pca"], PCA + np.float32([0.5, 0])
+    )
+    with pytest.raises(InputError, match="X_pca has 2 components"):
+        opened(cells, rep="X_pca:3")
 
 
 def test_draws_of_a_layer_repeat_each_cell(cells):

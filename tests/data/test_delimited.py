@@ -25,6 +25,8 @@ SPELLINGS = {
     "clean": CLEAN,
     "decimal commas": GERMAN,
     "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "wide title": "One, two, three, four, five\n" + CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -92,8 +94,7 @@ def test_a_late_fraction_is_not_rounded_and_a_late_word_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("2.125", ""), "column 'mass' is empty in row 2"),
-        (CLEAN.replace("2.125", "n/a"), "column 'mass' holds 'n/a'.* row 2"),
+        (CLEAN.replace("2.125", "M"), "column 'mass' holds 'M'.* row 2"),
         (CLEAN.replace("2.125", "1e999"), "column 'mass' holds '1e999'"),
         (CLEAN.replace("2.125", '"2,125"'), "holds '2,125'.*--decimal"),
         (GERMAN.replace("2,125", "2.125"), "holds '2.125'.*--decimal"),
@@ -104,19 +105,35 @@ def test_a_late_fraction_is_not_rounded_and_a_late_word_is_refused(tmp_path):
         ('a,b\n1.5,x\n2.5,"y\n3.5,z\n', "never closed"),
         ("1.5,oops\n2.5,3\n1,4\n", "--header"),
         ("x\n1,5\n2,25\n3,5\n", "one column with decimal commas"),
-        ("a,1.5,\nb,2.5,3\nc,1,4\nd,2,2\n", "'column2' is empty in row 1"),
-        ("nan,nan\n1.5,2\n3,4\n", "holds 'nan'.* row 1"),
         ("a,a\n1.5,2\n", "2 columns named 'a'"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("a,b\nx,y\n", "no column of measurements"),
         (b"a,b\n" + b"1.5,x\n" * 20_000 + b"2.5,\xe9\n", "--encoding"),
     ],
-    ids=range(19),
+    ids=range(16),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         values(opened(saved(tmp_path, text)))
+
+
+@pytest.mark.parametrize(
+    "text", ["a,1.5,\nb,2.5,3\nc,1,4\n", "nan,nan\n2.5,3\n1,4\n", "x,y\n N/A,7\n2.5,3\n1,4\n"]
+)
+def test_a_first_row_with_gaps_is_a_row(tmp_path, text):
+    data = opened(saved(tmp_path, text))
+    assert values(data).tolist() == [[2.5, 3], [1, 4]] and "dropped 1 of 3" in data.cautions[0]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.text(st.characters(min_codepoint=0xA1, codec="utf-8"), min_size=1, max_size=4), st.booleans()
+)
+def test_valid_utf8_is_read_as_utf8(tmp_path_factory, word, first):
+    text = f"{word if first else ''}site,x\nA{word}z,1.5\n" + "Amos,2.5\n" * 20
+    data = opened(saved(tmp_path_factory.mktemp("text"), text))
+    assert data.source.table[0][0].as_py() == f"A{word}z"
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):

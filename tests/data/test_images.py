@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from support.datasets import opened, shifted, two_draws, values
 
+from sbridge.data.files import bucket_of
 from sbridge.data.inputs import blank, open_ends, open_like
 from sbridge.data.selection import Selection
 from sbridge.errors import InputError
@@ -16,6 +17,14 @@ def folder(path, **images):
         image = image if isinstance(image, Image.Image) else Image.fromarray(image)
         image.save(path / name.replace("_", "."))
     return path
+
+
+def test_a_folder_on_s3_reads_as_it_does_here(tmp_path, s3_bucket):
+    path = folder(tmp_path / "in" / "inner", a_png=PIXELS, b_png=255 - PIXELS)
+    store, key = bucket_of(f"{s3_bucket}/my cats")
+    for file in path.iterdir():
+        store.put(f"{key}/inner/{file.name}", file)
+    np.testing.assert_equal(values(opened(f"{s3_bucket}/my cats/")), values(opened(path.parent)))
 
 
 def test_pixels_and_names_survive_and_only_the_output_is_clipped(tmp_path):

@@ -67,7 +67,7 @@ def test_new_rows_are_all_used_unless_a_start_is_named(frame):
 
 
 def test_a_fault_outside_the_chosen_rows_does_not_matter(frame):
-    frame.loc[5, "x"] = np.nan
+    frame.loc[5, "x"] = np.inf
     assert xs(*ends(frame)) == [[0.5, 1.5], [2.5, 3.5]]
     with pytest.raises(InputError, match="row 5"):
         xs(*ends(frame, to=10))
@@ -90,11 +90,89 @@ def test_a_class_at_one_end_only_is_refused_or_dropped(frame):
     assert xs(*ends(frame, to=10, within="type", drop_incomplete=True)) == [[1.5], [4.5]]
 
 
-def test_a_missing_label_is_refused_or_dropped(frame):
-    frame.loc[1, "type"] = None
-    with pytest.raises(InputError, match="type has no label in row 1"):
-        opened(frame, within="type")
-    assert opened(frame, within="type", drop_incomplete=True).rows == 5
+def test_incomplete_rows_are_left_out_and_counted_by_column(frame):
+    frame.loc[1, "type"] = frame.loc[[1, 2], "x"] = None
+    data = opened(frame, within="type")
+    assert xs(data) == [[0.5, 3.5, 4.5, 5.5]]
+    assert data.cautions[0].endswith("dropped 2 of 6 rows that are incomplete (x: 2, type: 1)")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("KO", "WT"), ("post", "pre"), ("12h", "1d"), ("b", "a2")]
+)
+def test_two_values_with_no_order_must_be_given_one(frame, first, second):
+    frame = frame[:4].assign(day=pd.Categorical([second, second, first, first]))
+    with pytest.raises(InputError, match=r"cannot be put in order.*--from.*--order"):
+        open_ends(frame, None, Selection(by="day"))
+    for told in ({"order": [second, first]}, {"start": second}, {"end": first}):
+        assert xs(*open_ends(frame, None, Selection(by="day", **told))) == [[0.5, 1.5], [2.5, 3.5]]
+
+
+def people(seed, rows=200):
+    rng = np.random.default_rng(seed)
+    columns = {"age": rng.integers(20, 80, rows), "sex": rng.choice(["f", "m"], rows)}
+    columns |= {"ward": rng.integers(3, size=rows), "bed": np.arange(rows) % 20}
+    return pd.DataFrame({**columns, "x": rng.normal(size=rows)})
+
+
+def test_within_mixes_labels_and_numbers():
+    def opened_within(names):
+        return open_ends(people(0), people(1), Selection(within=names, columns="x"))[0]
+
+    first, mixed = people(0), opened_within("age,sex,ward")
+    expected = np.c_[first.age, pd.get_dummies(first.sex), pd.get_dummies(first.ward)]
+    np.testing.assert_array_equal(conditions(mixed), expected)
+    asked = open_like(first[:2], mixed.schema, Selection(), "50,m,2")
+    assert conditions(asked).tolist() == [[50, 0, 1, 0, 0, 1]] * 2
+    with pytest.raises(InputError, match="bed:label or bed:number"):
+        opened_within("bed")
+    assert opened_within("bed:label").schema.condition_width == 20
+    assert opened_within("bed:number,ward:number").schema.condition_width == 2
+    assert (
+        "outside the fitted range"
+        in open_like(first.assign(age=99), mixed.schema, Selection()).cautions[0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("within", "change"),
+    [
+        ("age", {"age": 0}),
+        ("age", {"age": lambda t: t.age + 30}),
+        ("sex,ward", {"ward": lambda t: t.ward % (2 + (t.sex == "f"))}),
+    ],
+)
+def test_within_refuses_values_that_the_ends_do_not_share(within, change):
+    with pytest.raises(InputError, match="--control"):
+        open_ends(people(0).assign(**change), people(1), Selection(within=within))
+
+
+def test_weights_reach_the_rows_and_are_no_feature(frame):
+    frame = frame.assign(w=[1, 3, 0, 2.5, None, -1])
+    source, target = ends(frame, weights="w")
+    assert source.schema.columns == ("x",) and xs(target) == [[3.5]]
+    assert source.whole().weight.tolist() == [0.5, 1.5]
+    assert ends(frame, weights="w:source")[1].whole().weight.tolist() == [1, 1]
+    given = open_ends(frame.x, frame.x, Selection(), weights=np.arange(1, 7))[0]
+    np.testing.assert_allclose(given.whole().weight, np.arange(1, 7) / 3.5, rtol=1e-6)
+    with pytest.raises(InputError, match="weight is -1 in row 5"):
+        ends(frame, to=10, weights="w")
+
+
+@pytest.mark.parametrize(
+    "idle",
+    [
+        {"size": 8},
+        {"rep": "x"},
+        {"delimiter": ";"},
+        {"header": False},
+        {"by": "day"},
+        {"order": "a,b"},
+    ],
+)
+def test_an_option_that_could_do_nothing_is_refused(idle):
+    with pytest.raises(InputError, match=f"--{min(idle)}"):
+        open_ends(np.eye(3), np.eye(3), Selection(**idle))
 
 
 def test_numeric_columns_are_a_vector_and_no_longer_features(frame):

@@ -3,9 +3,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.datasets import opened, shifted, two_draws, values
 
 from sbridge.data.inputs import open_ends, open_like
+from sbridge.data.roles import role
 from sbridge.data.selection import Selection
 from sbridge.errors import InputError
 
@@ -50,6 +53,11 @@ def test_only_measurements_change(tmp_path, frame, container):
         ("year", [2007, 2008] * 6),
         ("n", np.arange(12) * 5 % 12 + 100),
         ("order", np.arange(12) ** 2),
+        ("Month", [1, 12] * 6),
+        ("LOCAL_DAY", [1, 31] * 6),
+        ("dayOfYear", [1, 300] * 6),
+        ("hour", [0.5, 23] * 6),
+        ("Time", X[:, 1]),
     ],
 )
 def test_a_numeric_id_is_a_feature_only_on_request(name, column):
@@ -58,6 +66,28 @@ def test_a_numeric_id_is_a_feature_only_on_request(name, column):
     assert data.schema.columns == ("refractive_index", "lipid")
     assert data.notes[-1].endswith(f"passed through: {name}")
     assert opened(frame, columns=[name]).schema.columns == (name,)
+
+
+@pytest.mark.parametrize("name", ["income", "steps_per_day", "reaction_time", "days", "rain_mm"])
+def test_rising_whole_numbers_are_a_measurement(name):
+    assert opened(pd.DataFrame({name: [1, 2, 4, 5, 7, 9, 11, 15, 20]})).schema.columns == (name,)
+
+
+CELLS = st.sampled_from(["1", "2", "30", "007", "1.5", "M", "", "abc"])
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(st.lists(CELLS, min_size=1, max_size=4), st.booleans())
+def test_the_order_of_rows_never_decides_a_role(runs, typed):
+    cells = np.repeat(runs, 1100)
+    orders = (cells, cells[::-1], np.random.default_rng(0).permutation(cells))
+    assert len({role("x", pa.chunked_array([each]), ".", typed)[0] for each in orders}) == 1
+
+
+@pytest.mark.parametrize("cells", [["3", "M", "12", "7"], [*["T"] * 40, *map(str, range(20))]])
+def test_numbers_among_codes_are_not_passed_through_as_text(cells):
+    with pytest.raises(InputError, match=r"column 'rain' holds '[MT]'"):
+        opened(pd.DataFrame({"rain": cells, "x": 1.5}))
 
 
 def test_an_id_at_one_end_is_an_id_at_both():
@@ -120,7 +150,7 @@ def test_a_list_column_is_an_embedding(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    ("cell", "message"), [(None, "is empty"), ([1], "holds 1 numbers, not 2"), ([1, None], "nan")]
+    ("cell", "message"), [([1], "holds 1 numbers, not 2"), ([1, np.inf], "inf")]
 )
 def test_a_faulty_list_is_located_or_dropped(cell, message):
     table = pa.table({"z": [[1, 2], cell, [3, 4]]})

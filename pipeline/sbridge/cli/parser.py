@@ -29,6 +29,7 @@ def build_parser() -> ArgumentParser:
     fit.add_argument("--dry-run", action="store_true", help="print the plan and its cost, and stop")
     add_deployment(fit)
     add_selection(fit)
+    add_design(fit)
 
     resume = command("resume", "continue a run from its last commit")
     resume.add_argument("--rounds", type=int, metavar="N", help="extend the run to N rounds")
@@ -53,9 +54,12 @@ def build_parser() -> ArgumentParser:
         type=times,
         metavar="T",
         help="stop at T, from source (0) to target (1), or in a chain's own times; "
-        "a list such as 0,0.5,1 gives each row's trajectory",
+        "a list such as 0,0.5,1 gives each row's trajectory. --to is always in the data's units",
     )
     translate.add_argument("--draws", type=int, metavar="K", help="K results for each row")
+    translate.add_argument(
+        "--mean", action="store_true", help="the expected result: the mean of 100 or K draws"
+    )
     translate.add_argument("--noise", type=float, metavar="X", help="use X times the fit's noise")
     translate.add_argument("--ray", metavar="WHERE", help="spread over Ray: local, auto or address")
     add_selection(translate)
@@ -129,7 +133,7 @@ def add_sampling(parser: ArgumentParser, *, out_required: bool = True) -> None:
     add("--steps", type=int, metavar="N", help="sampler steps (default: chosen)")
     add("--ode", action="store_true", help="follow the probability flow, with no noise")
     add("--seed", type=int, metavar="N", help="fixes the noise (default: 0)")
-    add("--condition", metavar="C", help="a class for every row, or a .npy with one for each")
+    add("--condition", metavar="C", help="one for every row, as 2.5 or aspirin,10; or a .npy")
 
 
 def add_evaluation(parser: ArgumentParser) -> None:
@@ -139,12 +143,25 @@ def add_evaluation(parser: ArgumentParser) -> None:
     add("--holdout", metavar="VALUE", help="score an unseen middle time of --by, or a file's rows")
     add("--time", type=float, metavar="T", help="when the rows of a --holdout file stand")
     add("--labels", metavar="NAME", help="a column of types, for a transition table")
-    add("--fates", metavar="FILE", help="write each source row's fate probabilities")
-    add("--draws", type=int, metavar="K", help="draws a row, for fates (default: 16)")
+    add("--fates", metavar="FILE", help="write each row's fates, as a table or .h5ad")
+    add(
+        "--draws", type=int, metavar="K", help="draws a row: for fates (16), or else for scores (1)"
+    )
     add("--rows", type=int, metavar="N", help="the most rows a side (default: 5000; images: 500)")
     add("--features", metavar="MODEL", help="the vision model that judges images, or none")
     add("--seed", type=int, metavar="N", help="fixes the samples and the noise (default: 0)")
     add_selection(parser)
+    add("--key", metavar="NAME", help="the column that matches pairs, if not the fit's")
+    add("--weights", metavar="NAME", help="the column of weights, if not the fit's")
+
+
+def add_design(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("what goes with what").add_argument
+    add("--order", metavar="VALUES", help="the times of --by in order, as pre,post or 0h=0,1d=24")
+    add("--control", metavar="VALUE", help="the value of --by that every other is reached from")
+    add("--descriptors", metavar="FILES", help="tables of vectors that describe labels")
+    add("--key", metavar="NAME", help="the column that matches pairs")
+    add("--weights", metavar="NAME", help="a column of weights; NAME:source for the source alone")
 
 
 def add_selection(parser: ArgumentParser) -> None:
@@ -155,13 +172,16 @@ def add_selection(parser: ArgumentParser) -> None:
 
     add("--columns", "the features, such as a,b or PC*", metavar="NAMES")
     add("--ignore", "numeric columns that are not features", metavar="NAMES")
-    add("--rep", "an embedding or layer of an .h5ad, or an array of an .npz", metavar="NAME")
+    add(
+        "--rep",
+        "of an .h5ad: a layer, raw, X_pca or X_pca:30; of an .npz: an array",
+        metavar="NAME",
+    )
     add("--by", "the column that says which end or time a row belongs to", metavar="NAME")
-    add("--from", "the source's value of --by", dest="start", metavar="VALUE")
-    add("--to", "the target's value of --by", dest="end", metavar="VALUE")
-    add("--within", "condition on a label column, or on numeric ones", metavar="NAMES")
-    add("--key", "the column that matches pairs", metavar="NAME")
-    add("--drop-incomplete", "leave out rows with missing cells", action="store_true")
+    add("--from", "the value of --by to start from", dest="start", metavar="VALUE")
+    add("--to", "the value of --by to go to", dest="end", metavar="VALUE")
+    add("--within", "condition on columns; NAME:label or NAME:number says which", metavar="NAMES")
+    add("--drop-incomplete", "leave out rows with faulty or missing cells", action="store_true")
     add("--size", "resize images to N x N", type=int, metavar="N")
     add("--delimiter", "a CSV file's separator, where it is ambiguous", metavar="C")
     add("--decimal", "its decimal mark", choices=[".", ","], metavar="C")

@@ -1,6 +1,7 @@
 """Arrays and tensors, .npy, .npz and Zarr. Only .npz is loaded whole."""
 
 import io
+import logging
 import math
 import zipfile
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Index, Result, Source, float_type
 from sbridge.errors import InputError
 
+log = logging.getLogger(__name__)
 CHUNK_VALUES = 2**20
 
 
@@ -29,7 +31,7 @@ class NpyFile:
     """A .npy file, mapped afresh for each read so that the pages read do not stay resident."""
 
     def __init__(self, path: str) -> None:
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().absolute()
         mapped = npy.open_memmap(self.path, mode="r")
         self.shape, self.dtype = mapped.shape, mapped.dtype
 
@@ -81,6 +83,12 @@ class Arrays(Source):
         if not self.array.shape or 0 in self.array.shape:
             raise InputError(f"{name} has shape {self.array.shape}. Give it rows of numbers.")
         self.rows, self.dtype = self.array.shape[0], float_type(self.array.dtype)
+        self.options = ("rep",) if self.member else ()
+        self.gapless = self.array.dtype.kind != "f"
+
+    def widen(self) -> None:
+        super().widen()
+        self.tensor = None if self.tensor is None else self.tensor.double()
 
     def _choose(self, rep: str | None) -> str:
         names = list(self.members)
@@ -150,7 +158,14 @@ class Arrays(Source):
             group.create_group(member.rpartition("/")[0])
         write_array(path / member, suffix, result, row, self.dtype, _attributes(self.array))
         for name in others:
-            group.create_array(name, data=sibling(name), attributes=_attributes(self.members[name]))
+            array, attributes = sibling(name), _attributes(self.members[name])
+            group.create_array(name, data=array, attributes=attributes, **_unfilled(array.dtype))
+
+
+def _unfilled(dtype: np.dtype) -> dict[str, Any]:
+    """Zarr settings under which an absent chunk is always a lost one, and reads as NaN."""
+    fill = {"fill_value": np.nan} if dtype.kind == "f" else {}
+    return {"config": {"write_empty_chunks": True}, **fill}
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -196,7 +211,7 @@ def write_array(
 
         chunks = (*([1] if result.axis else []), min(chunk_rows(row), result.rows), *row)
         array = zarr.create_array(
-            path, shape=shape, chunks=chunks, dtype=dtype, attributes=attributes
+            path, shape=shape, chunks=chunks, dtype=dtype, attributes=attributes, **_unfilled(dtype)
         )
         for rows, values in result.blocks:
             span, values = slice(start, start + len(rows)), values.reshape(-1, len(rows), *row)
@@ -251,6 +266,18 @@ def open_zarr(location: str) -> Any:
         return zarr.open(ObjectStore(store, read_only=True), path=key, mode="r")
 
 
+def note_absent_chunks(location: str, array: Any) -> None:
+    """Zarr leaves out a chunk that holds only the fill value, so a lost one looks the same."""
+    with reading(location, "Zarr"):
+        absent = array.nchunks - array.nchunks_initialized
+    if absent > 0:
+        log.warning(
+            "%s lacks %d of its %d chunks, which are read as %s. That is right only if they held "
+            "nothing else: check that it was written and copied whole.",
+            *(location, absent, array.nchunks, array.fill_value or 0),
+        )
+
+
 def from_zarr(location: str, node: Any, selection: Selection) -> Arrays:
     """A Zarr array, or the arrays in a group."""
     with reading(location, "Zarr"):
@@ -258,4 +285,5 @@ def from_zarr(location: str, node: Any, selection: Selection) -> Arrays:
         members = {name: item for name, item in sorted(found) if hasattr(item, "shape")}
     source = Arrays(location, members, ".zarr", selection)
     source.attributes = _attributes(node)
+    note_absent_chunks(location, source.array)
     return source

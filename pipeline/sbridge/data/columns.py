@@ -1,7 +1,7 @@
-"""One Arrow column at a time: is it a measurement, and what numbers or labels does it hold?"""
+"""One Arrow column at a time: what numbers or labels does it hold?"""
 
 import re
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from sbridge.data.names import Labels
 
-SAMPLE = 1000
 MISSING = r"(?i)^\s*(|na|n/a|nan|null|none|<na>|#[a-z/0]+[!?]?|[-.?\x{2013}\x{2014}]+)\s*$"
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # Anything that a person would call a number, though with a unit sign or grouped digits it is
@@ -19,14 +18,6 @@ NUMERIC = (
     r"(\d*[.,]?\d+|\d+\.|\d{1,3}([.,'\x{2019}\p{Zs}]\d{2,3})*[.,'\x{2019}\p{Zs}]\d{3}([.,]\d+)?)"
     r"([eE][+-]?\d+)?[\s\p{Sc}%)-]*$"
 )
-WITH_UNIT = r"^\s*[+-]?\d+([.,]\d+\s*|\s+)[\pL°/²³]{1,6}\s*$"
-ID_NAME = re.compile(
-    r"^(|unnamed \d+|(row |level )?(index|idx)( level)?( \d+)?|level \d+|row|no|key)$"
-    r"|^id\b|\b(barcode|zip|zipcode|postcode|date|timestamp)$"
-    r"|^(year|label|class|cluster|batch)$"
-)
-
-Role = Literal["number", "identifier", "list", "other"]
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -36,74 +27,34 @@ def is_text(kind: pa.DataType) -> bool:
 def is_list(kind: pa.DataType) -> bool:
     """Whether each cell is a list of numbers."""
     lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-    return isinstance(kind, lists) and _is_number(kind.value_type)
+    return isinstance(kind, lists) and is_number(kind.value_type)
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     return bool(
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     )
 
 
-def _share(cells: pa.ChunkedArray, pattern: str) -> float:
-    return float(pc.mean(pc.match_substring_regex(cells, pattern)).as_py() or 0)
-
-
-def matches(cells: list[str], pattern: str) -> np.ndarray:
+def matches(cells: Any, pattern: str) -> np.ndarray:
     """Which cells match one of this module's patterns, whose syntax is Arrow's."""
-    found = pc.match_substring_regex(pa.array(cells, pa.string()), pattern)
-    return np.asarray(found, bool)
-
-
-def _present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return cells.filter(pc.invert(pc.match_substring_regex(cells, MISSING)))
-
-
-def role(name: str, column: pa.ChunkedArray, decimal: str, typed: bool) -> Role:
-    """What a column is for. `typed` says that its container tells text from numbers."""
-    if is_list(column.type):
-        return "list"
-    if is_text(column.type):
-        column = column.cast(pa.large_string()) if column.type != pa.string() else column
-        cells = _present(column[:SAMPLE]) or _present(column)
-        if _share(cells, NUMERIC) < 0.5:
-            # A few values such as "24 h" are labels. Many are measurements, to be refused.
-            measured = not typed and _share(cells, WITH_UNIT) > 0.5 and len(pc.unique(cells)) > 12
-            return "number" if measured else "other"
-        if _share(cells, r"[.,]") == 0:
-            padded = len(pc.unique(pc.binary_length(cells))) == 1
-            if typed or _share(column if padded else cells, r"^0\d+$") > 0:
-                return "other"
-    elif not _is_number(column.type):
-        return "other"
-    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=I[Dd])", " ", name)).strip().lower()
-    if words.split()[-1:] == ["id"]:
-        return "identifier"
-    head = numbers(column[:SAMPLE], decimal).to_numpy()
-    head = head[np.isfinite(head)]
-    if (head % 1).any():
-        return "number"
-    if ID_NAME.search(words):
-        return "identifier"
-    if len(head) < 8 or len(np.unique(head)) < len(head):
-        return "number"
-    values = numbers(column, decimal).to_numpy()
-    counts = (np.diff(values) > 0).all() or (np.diff(np.sort(values)) == 1).all()
-    return "identifier" if counts else "number"
+    cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False), bool)
 
 
 def numbers(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
-    """A column as floats that keep its digits, with null for each cell that is no number."""
+    """A column as floats that keep its digits, with NaN where missing and inf for other text."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return numbers(column.cast(kind.value_type), decimal)
-    if _is_number(kind) or pa.types.is_boolean(kind):
+    if is_number(kind) or pa.types.is_boolean(kind):
         narrow = kind == pa.float32() or kind.bit_width <= 16
         return column.cast(pa.float32() if narrow else pa.float64(), safe=False)
     if not is_text(kind):
-        return pa.chunked_array([pa.nulls(len(column), pa.float64())])
+        return pa.chunked_array([np.full(len(column), np.inf)])
     if kind == pa.string_view():
         column = column.cast(pa.large_string())
+    given = column
     if decimal == ",":
         # A point would be a thousands separator here, so it must not be read as a decimal one.
         column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
@@ -111,7 +62,13 @@ def numbers(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
         return column.cast(pa.float64())
     except pa.ArrowInvalid:
         cells = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
-        return pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, None).cast(pa.float64())
+        plain = matches(cells, NUMBER)
+        values = np.full(len(cells), np.inf)
+        values[plain] = cells.filter(plain).cast(pa.float64())
+        values[~plain] = np.where(
+            matches(given.filter(~plain).fill_null(""), MISSING), np.nan, np.inf
+        )
+        return pa.chunked_array([values])
 
 
 def labels(column: pa.ChunkedArray, decimal: str, typed: bool) -> Labels:

@@ -13,6 +13,8 @@ from sbridge.errors import InputError
 
 def open_source(obj: Any, name: str, selection: Selection) -> Source:
     """Open a path or an object. `name` is what messages call an object."""
+    if isinstance(obj, Source):
+        return obj
     if isinstance(obj, str | os.PathLike):
         return _open_location(os.path.expanduser(obj), selection)  # noqa: PTH111 (keeps s3://)
     if hasattr(obj, "obsm"):
@@ -47,7 +49,7 @@ def _open_location(location: str, selection: Selection) -> Source:
         from sbridge.data.delimited import read_delimited
 
         return read_delimited(location, suffix, selection)
-    if path.is_dir():
+    if path.is_dir() or is_remote(location):
         from sbridge.data.images import Images, is_image
 
         if any(map(is_image, files)):

@@ -23,6 +23,8 @@ class Dataset:
 
     `keep` lists the source's rows that are used, in order; None is all of them. `condition`
     has an entry for every row of the source: a position in `schema.classes`, or a vector.
+    So has `weight`. Rows marked in `lacking` have no usable condition. They, and any with a
+    missing value, are read as NaN throughout. A fit's rows have neither.
     """
 
     source: Source
@@ -31,6 +33,10 @@ class Dataset:
     keep: np.ndarray | None = None
     condition: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # the notes that are also warnings
+    weight: np.ndarray | None = None
+    lacking: np.ndarray | None = None
+    provenance: dict[str, Any] | None = None
 
     @property
     def rows(self) -> int:
@@ -45,8 +51,12 @@ class Dataset:
         if unwanted.all():
             raise InputError(f"{self.name} has only rows {reason}. Check the columns in use.")
         if unwanted.any():
-            self.notes.append(f"{self.name}: dropped {unwanted.sum()} of {self.rows} rows {reason}")
+            self.caution(f"dropped {unwanted.sum()} of {self.rows} rows {reason}")
             self.keep = self.indices()[~unwanted]
+
+    def caution(self, text: str) -> None:
+        self.notes.append(f"{self.name}: {text}")
+        self.cautions.append(self.notes[-1])
 
     def spans(self) -> Iterator[Index]:
         """The source's rows behind each chunk."""
@@ -60,20 +70,28 @@ class Dataset:
         for span in self.spans():
             values = self.source.read(span)
             if not np.isfinite(values).all():
-                flat = values.reshape(len(values), -1)
-                row, feature = np.argwhere(~np.isfinite(flat))[0]
-                fault = self.source.fault(_listed(span)[row], feature, flat[row, feature])
-                column = ", or the column with --ignore" if self.source.names else ""
-                raise InputError(
-                    f"{self.source.name}: {fault}. "
-                    f"Correct it, or leave such rows out with --drop-incomplete{column}."
-                )
-            yield Rows(values, self._condition(span))
+                self.refuse_faults(span, values)
+                values[np.isnan(values).reshape(len(values), -1).any(1)] = np.nan
+            if self.lacking is not None:
+                values[self.lacking[span]] = np.nan
+            weight = None if self.weight is None else self.weight[span]
+            yield Rows(values, self.conditions(span), weight)
+
+    def refuse_faults(self, span: Index, values: np.ndarray) -> None:
+        """Refuse a cell that holds something, but no finite number."""
+        flat = values.reshape(len(values), -1)
+        for row, feature in np.argwhere(np.isinf(flat))[:1]:
+            fault = self.source.fault(_listed(span)[row], feature, flat[row, feature])
+            column = ", or the column with --ignore" if self.source.names else ""
+            raise InputError(
+                f"{self.source.name}: {fault}. "
+                f"Correct it, or leave such rows out with --drop-incomplete{column}."
+            )
 
     def whole(self) -> Rows:
         return Rows.join(self.chunks())
 
-    def _condition(self, span: Index) -> np.ndarray | None:
+    def conditions(self, span: Index) -> np.ndarray | None:
         if self.condition is None:
             return None
         if self.schema.classes is None:
@@ -109,7 +127,7 @@ class Dataset:
                 f"End --out in one of: {listing(filter(None, formats), 20)}."
             )
         axis = _axis(draws, times)
-        result = Result(self.rows, self._checked(self.spans(), blocks, axis), axis)
+        result = Result(self.rows, self._checked(self.spans(), blocks, axis), axis, self.provenance)
         with publishing(location, folder=suffix in ("", ".zarr")) as path:
             if suffix in source.formats:
                 source.write(path, suffix, result)
@@ -119,6 +137,17 @@ class Dataset:
                 from sbridge.data.table_output import write_values
 
                 write_values(path, suffix, result, self.schema)
+
+    def collect(
+        self,
+        blocks: Iterable[np.ndarray],
+        draws: int | None = None,
+        times: Sequence[float] | None = None,
+    ) -> Any:
+        """The kind of object that came in, holding the blocks that `write` would take."""
+        axis = _axis(draws, times)
+        checked = self._checked(self.spans(), blocks, axis)
+        return self.source.rebuild(Result(self.rows, checked, axis, self.provenance))
 
     def rebuild(self, values: np.ndarray, times: Sequence[float] | None = None) -> Any:
         """The kind of object that came in, holding values (n, *shape) or (K, n, *shape)."""

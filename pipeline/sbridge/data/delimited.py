@@ -1,18 +1,29 @@
-"""CSV and TSV. Every cell is read as text, so that what is no feature passes through as it is."""
+"""CSV and TSV. Every cell is read as text, so that what is no feature passes through as it is.
+
+Arrow does all the parsing: the delimiter is the one under which it finds the longest table.
+"""
+
+import codecs
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as csv
 
-from sbridge.data.dialect import find_dialect
 from sbridge.data.files import fetch, reading
+from sbridge.data.headers import decimal_mark, is_header, titles
 from sbridge.data.selection import Selection
+from sbridge.data.table_output import Dialect
 from sbridge.data.tables import Table
 from sbridge.errors import InputError
 
-HEAD_BYTES = 2**16
-MAX_ROW_BYTES = 2**22
+DELIMITERS = "\t;|,"  # the comma comes last, since it may be a decimal one
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+HEAD_BYTES, HEAD_ROWS, MAX_ROW_BYTES = 2**16, 100, 2**22
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -22,46 +33,20 @@ def read_delimited(location: str, suffix: str, selection: Selection) -> Table:
     with reading(location, "a table"):
         data = fetch(location)
         with pa.input_stream(data, compression) as stream:
-            head, whole = _head(stream)
-        dialect, names, above = find_dialect(location, head, whole, selection)
-        ragged: list[csv.InvalidRow] = []
-
-        def misfit(row: csv.InvalidRow) -> str:
-            if not row.text.strip(f" \t\x1a{dialect.delimiter}"):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        try:
-            with pa.input_stream(data, compression) as stream:
-                table = csv.read_csv(
-                    stream,
-                    csv.ReadOptions(
-                        column_names=names,
-                        skip_rows=above,
-                        encoding=dialect.encoding,
-                        block_size=MAX_ROW_BYTES,
-                    ),
-                    csv.ParseOptions(
-                        delimiter=dialect.delimiter,
-                        newlines_in_values=True,
-                        invalid_row_handler=misfit,
-                    ),
-                    csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-                )
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            if ragged:
-                raise InputError(
-                    f"{location}: the row {ragged[0].text[:60]!r} has {ragged[0].actual_columns} "
-                    f"cells, not {len(names)}. Correct or remove it, or set --delimiter if that "
-                    f"is not {dialect.delimiter!r}."
-                ) from error
-            if isinstance(error, UnicodeError) or "UTF8" in str(error):
-                raise InputError(
-                    f"{location} is not all {dialect.encoding} text. Set --encoding, say to cp1252."
-                ) from error
-            raise
-    table = _without_blank_rows(table)
+            head = _head(stream)
+        encoding = _encoding(location, head, selection)
+        text = head.decode(encoding, "replace").removeprefix("\ufeff")
+        if not text.strip(f' \r\n"{DELIMITERS}'):
+            raise InputError(f"{location} has no rows. Give it one line for each row of numbers.")
+        found = {each: _rows(text, each) for each in selection.delimiter or DELIMITERS}
+        delimiter = max(found, key=lambda each: _longest(found[each])[0])
+        rows, width = found[delimiter], _longest(found[delimiter])[1]
+        top = next((i for i, row in enumerate(rows) if row[1] == width and row[2][0] != "#"), 0)
+        top -= top and rows[top - 1][1] == width  # a header may be written as a comment
+        with pa.input_stream(data, compression) as stream:
+            table = _body(location, stream, delimiter, width, rows[top][0], encoding)
+        above = _cells(rows[top - 1], delimiter) if top else []
+        table, header, skipped = _named(location, table, above, delimiter, selection)
     if len(table) > 1 and table.column(0)[-1].as_py().strip(" :").lower() in TOTALS:
         raise InputError(f"{location} ends in a row of totals, which is no sample. Remove it.")
     if len(table) and table.columns[-1][-1].as_py().endswith("\n"):
@@ -69,25 +54,149 @@ def read_delimited(location: str, suffix: str, selection: Selection) -> Table:
             f"{location}: a quotation mark in row {len(table)} (counting from 1) is never closed, "
             "which hides the rows after it. Close or remove it."
         )
+    dialect = Dialect(
+        delimiter=delimiter,
+        decimal=selection.decimal or decimal_mark(table, delimiter),
+        encoding="utf-8-sig" if head.startswith(codecs.BOM_UTF8) else encoding,
+        newline="\r\n" if text.partition("\n")[0].endswith("\r") else "\n",
+        header=header,
+        skipped=top + skipped,
+    )
     return Table(location, table, suffix, dialect)
 
 
-def _head(stream: pa.NativeFile) -> tuple[bytes, bool]:
-    """The first lines, and whether they are the whole file."""
+def _head(stream: pa.NativeFile) -> bytes:
+    """The first lines, ending between characters in UTF-8 and UTF-16 alike."""
     head = b""
     while not head or (head.count(b"\n") < 20 and len(head) < MAX_ROW_BYTES):
         head += (more := stream.read(HEAD_BYTES))
         if len(more) < HEAD_BYTES:
-            return head, True
-    # End between characters, in UTF-8 and UTF-16 alike.
-    end = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
-    return head[:end] + b"\n" * (end % 2), False
+            return head
+    if not (end := max(head.rfind(b"\n"), head.rfind(b"\r")) + 1):
+        raise ValueError("it has a row of over 4 MB")
+    return head[:end] + b"\0" * (end % 2 and b"\0" in head)
 
 
-def _without_blank_rows(table: pa.Table) -> pa.Table:
+def _encoding(location: str, head: bytes, selection: Selection) -> str:
+    """The first of the encodings in which the bytes are valid. A sample of one byte leaves
+    nothing to guess from, so how the text looks cannot count against UTF-8."""
+    from charset_normalizer import from_bytes
+
+    name = selection.encoding
+    if name is None:
+        valid = from_bytes(head, 1, 1, np.inf, ENCODINGS, preemptive_behaviour=False).best()
+        if valid is None:
+            raise InputError(f"{location} is not UTF-8, UTF-16 or Windows-1252. Set --encoding.")
+        name = valid.encoding
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _parse(
+    stream: Any, delimiter: str, width: int, misfit: Callable[[Any], str] | None, **options: Any
+) -> pa.Table:
+    names = [f"column{i}" for i in range(width)]
+    return csv.read_csv(
+        stream,
+        csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, **options),
+        csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=misfit,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+
+
+Row = tuple[int, int, str]  # its number from 0, how many cells it has, and its text
+
+
+def _rows(text: str, delimiter: str) -> list[Row]:
+    """The first rows that are not blank."""
+    wide: dict[int, Row] = {}
+
+    def note(row: csv.InvalidRow) -> str:
+        wide[row.number - 1] = (row.number - 1, row.actual_columns, row.text)
+        return "skip"
+
+    first = "".join(text.splitlines(keepends=True)[: 2 * HEAD_ROWS]) + "\n"
+    single = _parse(pa.py_buffer(first.encode()), delimiter, 1, note, use_threads=False)
+    cells = iter(single[0].to_pylist())
+    rows = (wide.get(i) or (i, 1, next(cells)) for i in range(len(wide) + len(single)))
+    return [row for row in rows if row[2].strip(f' \t\r\n"{delimiter}')]
+
+
+def _longest(rows: list[Row]) -> tuple[int, int]:
+    """The length and width of the longest run of rows of one width. One column has length 0."""
+    runs = [(len(list(run)), width) for width, run in groupby(rows, itemgetter(1))]
+    tables = [runs[-1], *(run for run in runs[::-1] if run[1] > 1)]
+    length, width = max(tables, key=itemgetter(0))
+    return length * (width > 1), width
+
+
+def _cells(row: Row, delimiter: str) -> list[str]:
+    if row[1] == 1:
+        return [row[2]]
+    table = _parse(pa.py_buffer(f"{row[2]}\n".encode()), delimiter, row[1], None)
+    return [column[0].as_py() for column in table.columns]
+
+
+def _body(
+    location: str, stream: Any, delimiter: str, width: int, skip: int, encoding: str
+) -> pa.Table:
+    """Every row from number `skip` on, but for blank ones."""
+    ragged: list[csv.InvalidRow] = []
+
+    def misfit(row: csv.InvalidRow) -> str:
+        if not row.text.strip(f" \t\x1a{delimiter}"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    try:
+        options = {"skip_rows_after_names": skip, "encoding": encoding}
+        table = _parse(stream, delimiter, width, misfit, **options)
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        if ragged:
+            raise InputError(
+                f"{location}: the row {ragged[0].text[:60]!r} has {ragged[0].actual_columns} "
+                f"cells, not {width}. Correct or remove it, or set --delimiter if that is not "
+                f"{delimiter!r}."
+            ) from error
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            raise InputError(
+                f"{location} is not all {encoding} text. Set --encoding, say to cp1252."
+            ) from error
+        raise
     blank = np.ones(len(table), bool)
     for column in table.columns:
         blank &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
         if not blank.any():
             return table
     return table.filter(~blank)
+
+
+def _named(
+    location: str, table: pa.Table, above: list[str], delimiter: str, selection: Selection
+) -> tuple[pa.Table, bool, int]:
+    """The table under its titles and header, whether it has one, and how many titles it had."""
+    rows = [list(row) for row in zip(*table[:HEAD_ROWS].to_pydict().values(), strict=True)]
+    top, header = titles(rows), selection.header
+    named = is_header(location, rows[top:]) if header is None else header
+    beside = above and not top and not above[0].startswith("#") and header is not False
+    if beside and len(above) == len(rows[0]) - 1 > 1 and not is_header(location, rows):
+        # R writes no name for its row names; other programs end each row with a delimiter.
+        names = ["", *above] if any(row[-1] for row in rows) else [*above, ""]
+        return table.rename_columns(names), True, -1
+    if beside and not named and header is None:
+        split = delimiter == "," and len(rows[0]) == 2 and "".join(rows[0]).lstrip("-").isdigit()
+        if split or len(above) > len(rows[0]):
+            raise InputError(
+                f"{location} has {len(above)} cells above rows of {len(rows[0])}. They may be "
+                "names for one column with decimal commas, or a title. "
+                "Say which with --delimiter ';' or --no-header."
+            )
+    if not named:
+        top = titles(rows, worded=True)
+        return table[top:], False, top
+    return table[top + 1 :].rename_columns(rows[top]), True, top

@@ -82,7 +82,7 @@ def refuse_existing(out: str) -> None:
             level = store.list_with_delimiter(key.rpartition("/")[0])
         taken = key in [*level["common_prefixes"], *(item["path"] for item in level["objects"])]
     else:
-        path = Path(out)
+        path = Path(out).expanduser()
         taken = any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
     if taken:
         raise InputError(f"{out} already exists. Remove it, or choose another --out.")
@@ -92,15 +92,15 @@ def refuse_existing(out: str) -> None:
 def publishing(out: str, folder: bool) -> Iterator[Path]:
     """Yield a path to write to, which becomes `out` only if the writing succeeds."""
     refuse_existing(out)
-    remote, final = is_remote(out), Path(out).absolute()
+    remote, final = is_remote(out), Path(out).expanduser().absolute()
     if not remote and not folder and final.is_dir():
         raise InputError(f"{out} is a folder, but the result is one file. Give --out a file name.")
     stage = (Path(tempfile.gettempdir()) if remote else final.parent) / f".{uuid.uuid4().hex}.part"
     try:
-        stage.mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"{out} cannot be written: {error}. Choose another --out.") from error
-    try:
+        try:
+            stage.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"{out} cannot be written: {error}. Choose another --out.") from error
         draft = stage / final.name
         yield draft
         refuse_existing(out)

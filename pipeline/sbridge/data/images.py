@@ -5,6 +5,7 @@ import tempfile
 import warnings
 import weakref
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from sbridge.data.files import reading
+from sbridge.data.files import bucket_of, is_remote, reading
 from sbridge.data.names import Labels, locate
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Index, Result, Source
@@ -20,6 +21,7 @@ from sbridge.errors import InputError
 
 JPEG_QUALITY = 95
 WHITE = 2**16 - 1
+DOWNLOADS_AT_ONCE = 32
 
 
 def is_image(name: str) -> bool:
@@ -32,6 +34,8 @@ class Images(Source):
     suffix = ""
     formats = ("",)
     key = "name"
+    options = ("size",)
+    gapless = True
     dtype = np.dtype(np.float32)
 
     def __init__(self, name: str, files: list[str]) -> None:
@@ -40,6 +44,23 @@ class Images(Source):
         self.rows, self.strays = len(self.files), len(files) - len(self.files)
         self._decoded: IO[bytes] | None = None
         self._offsets: dict[int, int] = {}
+        if is_remote(name):
+            self._download()
+
+    def _download(self) -> None:
+        """Side by side and once, since each file is opened twice and a request is slow."""
+        (store, key), copy = bucket_of(self.name), tempfile.TemporaryDirectory(prefix="sbridge-")
+        weakref.finalize(self, copy.cleanup)
+        self.folder = Path(copy.name)
+
+        def download(file: str) -> None:
+            with reading(f"{self.name}/{file}", "an image"):
+                content = store.get(f"{key}/{file}").bytes()
+            (self.folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / file).write_bytes(content)
+
+        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
+            list(pool.map(download, self.files))
 
     def retain(self) -> None:
         if self._decoded is None:

@@ -1,5 +1,6 @@
 """The few pairs that are known between two ends whose other rows are unpaired."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def known_pairs(source: Dataset, target: Dataset, key: str | None, pairs: Any) -
             f"{MOST_VALUES // source.schema.width}. Give fewer, or fit those alone with --paired."
         )
     first, second = (
-        Dataset(data.source, data.name, data.schema, keep, data.condition)
+        replace(data, keep=keep, weight=None)
         for data, keep in zip((source, target), rows, strict=True)
     )
     require_same_condition(first, second)

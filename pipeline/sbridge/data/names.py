@@ -9,6 +9,11 @@ import numpy as np
 
 from sbridge.errors import InputError
 
+GROUPS = re.compile(
+    r"(label|class|cluster|leiden|louvain|batch|plate|donor|site|station|replicate|group|sample"
+    r"|subject|patient|participant)( (no|nr|num|number))?|(.* )?id"
+)
+
 
 def listing(names: Iterable[Any], limit: int = 12) -> str:
     """Names for a message, with the middle left out when there are many."""
@@ -21,6 +26,16 @@ def listing(names: Iterable[Any], limit: int = 12) -> str:
 def fold(name: str) -> str:
     """A name without its letter case, spacing and underscores."""
     return " ".join(name.replace("_", " ").split()).casefold()
+
+
+def words(name: str) -> str:
+    """A name as words in lower case: "patientID" and "Patient_id" are both "patient id"."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+
+
+def is_group(name: str) -> bool:
+    """Whether a column's name says that its values are groups, though they be numbers."""
+    return bool(GROUPS.fullmatch(words(name)))
 
 
 def locate(

@@ -15,6 +15,8 @@ def _split(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Time = int | float | str
+TEXT_OPTIONS = ("delimiter", "decimal", "header", "encoding")
+FORMAT_OPTIONS = ("rep", "size", *TEXT_OPTIONS)  # each means something to some formats only
 
 
 def is_spatial(shape: Sequence[int]) -> bool:
@@ -33,7 +35,11 @@ class Selection(BaseModel):
     by: str | None = None
     start: Time | None = Field(default=None, alias="from")
     end: Time | None = Field(default=None, alias="to")
+    order: Names = ()
+    control: Time | None = None
     within: Names = ()
+    descriptors: Names = ()
+    weights: str | None = None
     key: str | None = None
     drop_incomplete: bool = False
     size: int | None = Field(default=None, ge=1, le=4096)
@@ -44,12 +50,46 @@ class Selection(BaseModel):
     header: bool | None = None
     encoding: str | None = None
 
+    def grouping(self) -> tuple[str, ...]:
+        """The columns of `by`, of which there may be several if there is a control."""
+        return _split(self.by) if self.control is not None else tuple(filter(None, [self.by]))
+
+    def annotations(self) -> list[str]:
+        """The columns that describe rows, and so are no features."""
+        named = (*self.grouping(), *self.within, *filter(None, (self.key, self.weights)))
+        return [qualified(name)[0] for name in named]
+
+
+def qualified(name: str) -> tuple[str, str | None]:
+    """A column's name, and what is said of it after a colon, as in "dose:number"."""
+    column, colon, word = name.rpartition(":")
+    return (column, word) if colon and word in ("label", "number", "source") else (name, None)
+
+
+class Covariate(BaseModel):
+    """One column of a condition: a label if it has `classes`, and else a number.
+
+    `vectors` describe the classes, of which the fit saw only `seen`, in place of a one-hot code.
+    `span` is a number's range in the fit. A dose has `knots`, for each treatment or for all.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    classes: tuple[str, ...] | None = None
+    vectors: tuple[tuple[float, ...], ...] | None = None
+    seen: tuple[str, ...] | None = None
+    span: tuple[float, float] | None = None
+    knots: tuple[tuple[float, ...], ...] | None = None
+
 
 class Schema(BaseModel):
     """The form of one row.
 
     A "table" has named columns that may be in unlike units; an "embedding" has one unit.
-    `classes` is set when the condition is a label, in the order of its one-hot code.
+    `classes` is set when the condition is a label, in the order of its one-hot code. Any
+    other condition that comes from columns has `covariates`, the first `treated` of which say
+    what was done to the controls.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -61,6 +101,8 @@ class Schema(BaseModel):
     within: tuple[str, ...] = ()
     classes: tuple[str, ...] | None = None
     condition_width: int = 0
+    covariates: tuple[Covariate, ...] = ()
+    treated: int = 0
 
     @property
     def width(self) -> int:

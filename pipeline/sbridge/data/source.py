@@ -1,7 +1,7 @@
 """What every container provides: rows of numbers, columns of labels, and a way back out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ class Result(NamedTuple):
     rows: int
     blocks: Iterable[tuple[np.ndarray, np.ndarray]]
     axis: Axis | None
+    provenance: Mapping[str, Any] | None = None  # how they were made, for formats that can say
 
     def gather(self) -> tuple[np.ndarray, np.ndarray]:
         """All the blocks as one."""
@@ -64,6 +65,8 @@ class Source(ABC):
     formats: tuple[str, ...] = ()  # what `write` can write
     first_row = 0  # how this container's users count rows
     names: Sequence[str] = ()  # the columns that --columns and --ignore choose among
+    options: tuple[str, ...] = ()  # those of FORMAT_OPTIONS that it reads
+    gapless = False  # whether no value can be missing
     named = False  # whether the user named its features
     key: str | None = None  # the column that pairs rows unless another is named
     schema: Schema
@@ -72,6 +75,10 @@ class Source(ABC):
     def identifiers(self) -> list[str]:
         """The numeric columns that name rows and measure nothing."""
         return []
+
+    def widen(self) -> None:
+        """Read and write float64 from now on."""
+        self.dtype = np.dtype(np.float64)
 
     def retain(self) -> None:  # noqa: B027
         """Rows will be read again, so keep any that were dear to read."""
@@ -86,7 +93,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, rows: Index) -> np.ndarray:
-        """Values (n, *shape) of type `dtype`, with NaN for a cell that is no number."""
+        """Values (n, *shape) of type `dtype`, with NaN where missing, and inf for other faults."""
 
     @abstractmethod
     def column(self, name: str) -> Labels:

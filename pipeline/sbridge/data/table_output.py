@@ -1,11 +1,11 @@
 """Put new values into a table, and write tables as Parquet or delimited text."""
 
-import codecs
+import csv
 import gzip
 import io
 import json
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,11 +16,33 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sbridge.data.columns import is_text
-from sbridge.data.dialect import Dialect
 from sbridge.data.files import TEXT
 from sbridge.data.selection import Schema
 from sbridge.data.source import Axis, Result, lengthen
 from sbridge.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text table is written. `skipped` counts the rows above it."""
+
+    delimiter: str = ","
+    decimal: str = "."
+    encoding: str = "utf-8"
+    newline: str = "\n"
+    header: bool = True
+    skipped: int = 0
+
+    def notes(self) -> list[str]:
+        """What was assumed, where it is not the usual."""
+        unusual = {
+            f"encoding {self.encoding}": not self.encoding.startswith("utf-8"),
+            "decimal commas": self.decimal == ",",
+            "no header (--header says there is one)": not self.header,
+            f"{self.skipped} lines above the table skipped": self.skipped > 0,
+        }
+        found = [note for note, holds in unusual.items() if holds]
+        return [f"read with {', '.join(found)}"] if found else []
 
 
 def replaced(
@@ -73,8 +95,9 @@ def _column(axis: Axis, names: list[str], rows: int) -> tuple[str, pa.Array]:
     return name, pa.array(values)
 
 
-def _floats(values: np.ndarray, before: pa.DataType) -> pa.Array:
-    return pa.array(values.astype(np.float32) if before == pa.float32() else values)
+def _floats(values: np.ndarray, before: pa.DataType | None) -> pa.Array:
+    narrowed = values.astype(np.float32) if before == pa.float32() else values
+    return pa.array(narrowed, from_pandas=True)  # NaN is an empty cell
 
 
 def write_values(path: Path, suffix: str, result: Result, schema: Schema) -> None:
@@ -83,7 +106,7 @@ def write_values(path: Path, suffix: str, result: Result, schema: Schema) -> Non
 
     def tables() -> Iterator[pa.Table]:
         for block in result.blocks:
-            table = pa.table(list(lengthen(*block)[1].T), names=names)
+            table = pa.table([_floats(x, None) for x in lengthen(*block)[1].T], names=names)
             axis = result.axis
             yield table.append_column(*_column(axis, names, len(table))) if axis else table
 
@@ -116,29 +139,18 @@ def write_tables(
 def _write_text(
     path: Path, suffix: str, tables: Iterable[pa.Table], dialect: Dialect, guard: bool
 ) -> None:
-    """With `guard`, text that was never in a spreadsheet's format is kept from being a formula.
-
-    Arrow's own writer would quote every text cell, and the csv module is several times slower.
-    """
+    """With `guard`, text that was never in a spreadsheet's format is kept from being a formula."""
     raw = gzip.GzipFile(path, "wb", 6, mtime=0) if suffix.endswith(".gz") else path.open("wb")
-    written = partial(_cells, dialect=dialect, guard=guard)
-    delimiter = pa.scalar(dialect.delimiter, pa.large_string())
-    with (
-        io.TextIOWrapper(raw, dialect.encoding, newline="") as file,
-        ThreadPoolExecutor(pa.cpu_count()) as pool,
-    ):
-        if dialect.marked and codecs.lookup(dialect.encoding).name == "utf-8":
-            file.write("\ufeff")
+    written = partial(_cells, decimal=dialect.decimal, guard=guard)
+    with io.TextIOWrapper(raw, dialect.encoding, newline="") as file:
+        writer = csv.writer(file, delimiter=dialect.delimiter, lineterminator=dialect.newline)
         for count, table in enumerate(tables):
-            names, lines = table.column_names, []
-            if dialect.header and not count:
-                lines = [dialect.delimiter.join(written("", pa.chunked_array([names])).to_pylist())]
-            cells = pool.map(written, names, table.columns)
-            lines += pc.binary_join_element_wise(*cells, delimiter).to_pylist()
-            file.writelines((line or '""') + dialect.newline for line in lines)
+            names = table.column_names
+            header = [written("", pa.chunked_array([names]))] * (dialect.header and not count)
+            writer.writerows(chain(header, zip(*map(written, names, table.columns), strict=True)))
 
 
-def _cells(name: str, column: pa.ChunkedArray, dialect: Dialect, guard: bool) -> pa.ChunkedArray:
+def _cells(name: str, column: pa.ChunkedArray, decimal: str, guard: bool) -> list[str]:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     try:
         text = column.cast(pa.large_string()).fill_null("")
@@ -147,12 +159,7 @@ def _cells(name: str, column: pa.ChunkedArray, dialect: Dialect, guard: bool) ->
             f"Column {name!r} holds {kind}, which a text file cannot. End --out in .parquet."
         ) from error
     if pa.types.is_floating(kind):
-        if dialect.decimal != ".":
-            text = pc.replace_substring(text, ".", dialect.decimal)
-        if dialect.decimal != dialect.delimiter:
-            return text
+        text = pc.replace_substring(text, ".", decimal)
     elif guard and is_text(kind):
         text = pc.replace_substring_regex(text, r"^([=+@\t\r-].)", r"'\1")
-    special = rf'["\r\n\x{{{ord(dialect.delimiter):x}}}]'
-    doubled = pc.replace_substring(text, '"', '""')
-    return pc.replace_substring_regex(doubled, f"(?s)^(.*{special}.*)$", r'"\1"')
+    return list(text.to_numpy())

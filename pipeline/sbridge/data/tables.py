@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sbridge.data import columns
-from sbridge.data.dialect import Dialect
 from sbridge.data.files import TABLES, reading
 from sbridge.data.names import Labels, expand, fold, listing, locate, without
-from sbridge.data.selection import Schema, Selection
+from sbridge.data.roles import Role, role
+from sbridge.data.selection import TEXT_OPTIONS, Schema, Selection
 from sbridge.data.source import Index, Result, Source
-from sbridge.data.table_output import replaced, write_tables
+from sbridge.data.table_output import Dialect, replaced, write_tables
 from sbridge.errors import InputError
 
 
@@ -36,25 +36,29 @@ class Table(Source):
         self.decimal = dialect.decimal if dialect else "."
         self.named = dialect.header if dialect else True
         self.index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+        self.options = ("rep", *(TEXT_OPTIONS if dialect else ()))
+        self._parsed: dict[int, pa.ChunkedArray | None] = {}
 
     @cached_property
-    def roles(self) -> list[columns.Role]:
-        return [
-            "other"
-            if name in self.index
-            else columns.role(name, column, self.decimal, typed=not self.dialect)
-            for name, column in zip(self.names, self.table.columns, strict=True)
-        ]
+    def roles(self) -> list[Role]:
+        def judged(position: int) -> Role:
+            name, column = self.names[position], self.table.column(position)
+            if name in self.index:
+                return "other"
+            found, self._parsed[position] = role(name, column, self.decimal, not self.dialect)
+            return found
 
-    def _having(self, role: columns.Role) -> list[str]:
-        return [name for name, own in zip(self.names, self.roles, strict=True) if own == role]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(pool.map(judged, range(len(self.names))))
+
+    def _having(self, wanted: Role) -> list[str]:
+        return [name for name, own in zip(self.names, self.roles, strict=True) if own == wanted]
 
     def identifiers(self) -> list[str]:
         return self._having("identifier")
 
     def describe(self, selection: Selection, ids: list[str]) -> Schema:
-        unwanted = [*expand(selection.ignore, self.names), *selection.within]
-        unwanted += filter(None, (selection.by, selection.key))
+        unwanted = [*expand(selection.ignore, self.names), *selection.annotations()]
         wanted = [selection.rep] if selection.rep else expand(selection.columns, self.names)
         chosen = without((self.names[i] for i in locate(wanted, self.names, self.name)), unwanted)
         if not wanted:
@@ -103,11 +107,27 @@ class Table(Source):
         rest = [name or "(unnamed)" for i, name in enumerate(self.names) if i not in used]
         shown = listing(own.columns or [own.rep], 12 if own.kind == "embedding" else 40)
         notes = [f"{schema.width} features{order}: {shown}"]
+        dated = self.identifiers() if "roles" in vars(self) else []
+        if numeric := without(dated, [*(own.columns or dated), *selection.annotations()]):
+            notes += [f"ids or dates: {listing(numeric)} (--columns makes one a feature)"]
         notes += [f"passed through: {listing(rest, 30)}"] * bool(rest)
         return (self.dialect.notes() if self.dialect else []) + notes
 
     def _numbers(self, position: int) -> pa.ChunkedArray:
-        return columns.numbers(self.table.column(position), self.decimal)
+        parsed = self._parsed.pop(position, None)
+        return parsed or columns.numbers(self.table.column(position), self.decimal)
+
+    def widen(self) -> None:
+        super().widen()
+        for position in self.features:
+            field, wide = self.table.field(position), pa.float64()
+            if pa.types.is_fixed_size_list(field.type):
+                wide = pa.list_(wide, field.type.list_size)
+            elif columns.is_list(field.type):
+                wide = pa.large_list(wide) if pa.types.is_large_list(field.type) else pa.list_(wide)
+            if getattr(field.type, "value_type", field.type) == pa.float32():
+                column = self.table.column(position).cast(wide)
+                self.table = self.table.set_column(position, field.with_type(wide), column)
 
     def _lists(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """Lists of floats, with null for each list of another length."""
@@ -132,7 +152,8 @@ class Table(Source):
                 start += len(batch)
         else:
             sound = part.column(0).is_valid().to_numpy()
-            values[~sound] = np.nan
+            absent = self.table.column(self.features[0]).is_null().to_numpy()[rows]
+            values[~sound] = np.where(absent[~sound], np.nan, np.inf)[:, None]
             values[sound] = pc.list_flatten(part.column(0)).to_numpy().reshape(-1, values.shape[1])
         return values
 
@@ -141,8 +162,6 @@ class Table(Source):
         cell = self.table.column(position)[int(row)].as_py()
         if isinstance(cell, list) and len(cell) != self.schema.width:
             what = f"holds {len(cell)} numbers, not {self.schema.width},"
-        elif cell is None or cell == "":
-            what = "is empty"
         else:
             shown = value if isinstance(cell, list) else str(cell)[:40]
             what = f"holds {shown!r}, which is not a plain finite number,".replace("np.", "")

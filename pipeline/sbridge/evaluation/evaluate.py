@@ -2,28 +2,27 @@
 
 import importlib.util
 import logging
+import math
 import os
-from dataclasses import replace
-from pathlib import Path
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from sbridge.core.direction import Direction
-from sbridge.data.inputs import open_like
-from sbridge.data.names import as_label
 from sbridge.errors import InputError, refuse_first
 from sbridge.evaluation import realism, samples
-from sbridge.evaluation.fates import require_writable, transitions
+from sbridge.evaluation.fates import MOST_DRAWS, require_writable
 from sbridge.evaluation.samples import End, Given
 from sbridge.evaluation.scoring import Features, brightness, compare
+from sbridge.evaluation.ways import end_names, middle_of, table_of, way_of
 from sbridge.model.bridge import Bridge
 from sbridge.model.leg import Request
 from sbridge.model.loading import load
-from sbridge.model.timeline import time_of
-from sbridge.settings import is_path
 from sbridge.storage.run import Location
 
 log = logging.getLogger(__name__)
-ROWS, IMAGES = 5000, 500
+ROWS, IMAGES, DRAWS = 5000, 500, 16
 
 
 def evaluate(
@@ -35,7 +34,7 @@ def evaluate(
     time: float | None = None,
     labels: str | None = None,
     fates: Location | None = None,
-    draws: int = 16,
+    draws: int | None = None,
     rows: int | None = None,
     features: str | None = None,
     seed: int = 0,
@@ -45,42 +44,55 @@ def evaluate(
     """Score a model on the rows that its fit held out, or on `source` and `target`.
 
     `holdout` scores the bridge's middle instead: it is a value of the fit's `by` column, or rows
-    that stand at `time`. `labels` names a column and adds its transition table, and `fates` is a
-    file for each source row's probabilities. `rows` caps each sample. For images, `features`
-    names the vision model that judges realism, or is "none". The result can be dumped as JSON.
+    that stand at `time`. `labels` names a column and adds its transition table, from `start` to
+    `end` in either order, and `fates` is a file for each row's probabilities. Those are from
+    16 `draws`; with no `labels`, the scores are averaged over `draws`. `rows` caps each sample.
+    For images, `features` names the vision model that judges realism, or is "none". The result
+    can be dumped as JSON.
     """
     model = model if isinstance(model, Bridge) else load(model)
+    selection = {name: value for name, value in selection.items() if value is not None}
     given = Given(source, target, conditions, selection)
     model.selection(selection)
-    _require(source, target, holdout, time, labels, fates, rows, seed)
+    _require(given, holdout, time, labels, fates, rows, seed)
+    way, given = way_of(model, given)
+    _require_effect(given, labels, holdout)
+    if draws is not None and not 1 <= draws <= MOST_DRAWS:
+        raise InputError(f"--draws is {draws}, but must be from 1 to {MOST_DRAWS}.")
+    if way and labels is None and model.timeline.find(way[1]) not in model.timeline.times:
+        raise InputError(f"--to {way[1]} is no fitted time. To score it, use --holdout {way[1]}.")
+    seeds = range(seed, seed + (draws if draws and labels is None else 1))
     n = samples.most_rows(model.problem, rows or (IMAGES if model.problem.is_images else ROWS))
     features, embed = _features(model, features)
 
     def ends_of(leg: Bridge) -> dict[str, End]:
         if source is None:
             return samples.from_run(leg, n, seed)
-        return samples.from_inputs(leg, _for_legs(model, given), n, seed)
+        return samples.from_inputs(leg, given, n, seed)
 
     comparisons = []
     if holdout is not None:
-        leg, at, data = _middle(model, _for_legs(model, given), holdout, time)
+        leg, at, data = middle_of(model, given, holdout, time)
         ends, middle = ends_of(leg), (at, samples.halves(data, n, seed))
         for direction in _directions(leg):
-            name = (
-                f"{_end_names(leg, given)[direction is Direction.BACKWARD]} to unseen {data.name}"
-            )
-            found = compare(leg, ends, direction, seed, embed, middle)
+            name = f"{end_names(leg, given)[direction is Direction.BACKWARD]} to unseen {data.name}"
+            found = _averaged([compare(leg, ends, direction, s, embed, middle) for s in seeds])
             comparisons.append({"name": f"{name}, at t = {at:.3g}", **found})
     else:
-        for leg in model.legs:
+        first, last = map(model.timeline.find, way) if way else (-math.inf, math.inf)
+        for leg, (a, b) in zip(model.legs, pairwise(model.timeline.times), strict=True):
+            if b <= min(first, last) or a >= max(first, last):
+                continue
             ends = ends_of(leg)
-            for direction in _directions(leg):
-                name = " to ".join(direction.order(*_end_names(leg, _for_legs(model, given))))
-                comparisons.append({"name": name, **compare(leg, ends, direction, seed, embed)})
+            for direction in _directions(leg)[:: 1 if first < last else -1]:
+                name = " to ".join(direction.order(*end_names(leg, given)))
+                found = _averaged([compare(leg, ends, direction, s, embed) for s in seeds])
+                comparisons.append({"name": name, **found})
     table = None
     if labels is not None:
-        table = _transitions(model, given, labels, Request(draws=draws, seed=seed), fates)
-    standardised = model.problem.recipe.scale == "columns"
+        request = Request(draws=draws or DRAWS, seed=seed)
+        table = table_of(model, given, way, labels, request, fates)
+    standardised = model.problem.recipe.scale in ("columns", "quantiles")
     return {
         "scored": "held-out rows" if source is None else "given rows",
         "units": "column spreads" if standardised else "the data's units",
@@ -91,8 +103,7 @@ def evaluate(
 
 
 def _require(
-    source: Any,
-    target: Any,
+    given: Given,
     holdout: Any,
     time: float | None,
     labels: str | None,
@@ -101,7 +112,7 @@ def _require(
     seed: int,
 ) -> None:
     faults = {
-        "A target needs a source beside it.": source is None and target is not None,
+        "A target needs a source beside it.": given.source is None and given.target is not None,
         "--time says when the rows of --holdout stand, so it needs some.": time is not None
         and holdout is None,
         "--fates needs --labels, the column that holds the fates.": fates and labels is None,
@@ -111,6 +122,26 @@ def _require(
     refuse_first(faults)
     if fates is not None:
         require_writable(os.fspath(fates))
+
+
+def _require_effect(given: Given, labels: str | None, holdout: Any) -> None:
+    opens = any(each is not None for each in (given.source, labels, holdout))
+    faults = {}
+    for name in given.options:
+        flag = {"start": "from", "end": "to"}.get(name, name.replace("_", "-"))
+        faults[f"--{flag} is an option of fit. Leave it out."] = name in ("order", "descriptors")
+        faults[f"--{flag} is for rows that you give. Give a SOURCE."] = not opens
+    refuse_first(faults)
+
+
+def _averaged(found: list[dict[str, Any]]) -> dict[str, Any]:
+    """One comparison with the mean scores of several."""
+    scores: dict[str, dict[str, float | None]] = {name: {} for name in found[0]["scores"]}
+    for name, own in scores.items():
+        for key in found[0]["scores"][name]:
+            values = [each["scores"][name][key] for each in found]
+            own[key] = None if None in values else float(np.mean(values))
+    return found[0] | {"scores": scores}
 
 
 def _features(model: Bridge, name: str | None) -> tuple[str | None, Features | None]:
@@ -127,72 +158,3 @@ def _features(model: Bridge, name: str | None) -> tuple[str | None, Features | N
 def _directions(bridge: Bridge) -> list[Direction]:
     both = bridge.problem.recipe.train.reverse and "source" in bridge.problem.inputs
     return list(Direction) if both else [Direction.FORWARD]
-
-
-def _for_legs(model: Bridge, given: Given) -> Given:
-    """A chain's legs know their own times; --from and --to are for its transition table."""
-    if not model.timeline.by:
-        return given
-    if given.target is not None:
-        raise InputError(f"A chain is scored on one input with a column {model.timeline.by}.")
-    options = {key: value for key, value in given.options.items() if key not in ("start", "end")}
-    return replace(given, options=options)
-
-
-def _end_names(bridge: Bridge, given: Given) -> tuple[str, str]:
-    selection = given.selection(bridge)
-    if selection.by is None or selection.start is None or selection.end is None:
-        return "source" if "source" in bridge.problem.inputs else "noise", "target"
-    return (
-        f"{selection.by} {as_label(selection.start)}",
-        f"{selection.by} {as_label(selection.end)}",
-    )
-
-
-def _middle(
-    model: Bridge, given: Given, holdout: Any, time: float | None
-) -> tuple[Bridge, float, Any]:
-    """The leg that spans the held-out rows, their time on its clock, and the rows."""
-    named = is_path(holdout) and (Path(holdout).exists() or "://" in os.fspath(holdout))
-    is_value = isinstance(holdout, int | float | str) and not (named and time is not None)
-    by = given.selection(model.legs[0]).by
-    if is_value and (named or by is None):
-        raise InputError(
-            f"--holdout {holdout} needs --time, to say where between the ends its rows stand."
-            if named
-            else f"--holdout {holdout} is no file, and the fit has no --by column to look it up in."
-        )
-    at = time_of(holdout) if is_value and time is None else time
-    if at is None or at != at:
-        raise InputError("--holdout needs --time here, to say where between the ends it stands.")
-    leg = model
-    if model.timeline.by:
-        index, at = model.timeline.locate(at)
-        leg = model.legs[index]
-    elif time is None:
-        first, last = map(time_of, given.times(model))
-        at = (at - first) / (last - first) if last != first else 0
-    if not 0 < at < 1:
-        raise InputError(
-            f"--holdout must lie strictly between two fitted times. Fit with --from and --to on "
-            f"either side of it, or with --by {by or 'NAME'} --holdout VALUE."
-        )
-    leg.leg.check(Request(times=[at]))
-    if is_value:
-        data = given.open(leg, "source", holdout)
-        return leg, at, replace(data, name=f"{by} {holdout}")
-    return leg, at, open_like(holdout, leg.problem.schema, leg.selection(given.options))
-
-
-def _transitions(
-    model: Bridge, given: Given, column: str, request: Request, out: Location | None
-) -> dict[str, Any]:
-    if model.timeline.by:
-        labels = model.timeline.labels
-        start, end = given.options.get("start", labels[0]), given.options.get("end", labels[-1])
-        ends = given.open(model, "source", start), given.open(model, "target", end)
-        request = replace(request, times=[time_of(end)])
-        model.timeline.locate(time_of(end))
-    else:
-        ends = given.open(model, "source"), given.open(model, "target")
-    return transitions(model, *ends, column, request, None if out is None else os.fspath(out))

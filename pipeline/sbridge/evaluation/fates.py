@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbridge.core.randomness import numpy_stream
+from sbridge.data.cells import require_anndata, write_annotated
 from sbridge.data.dataset import Dataset
 from sbridge.data.files import TABLES, publishing, refuse_existing, suffix_of
 from sbridge.data.names import without
@@ -16,6 +17,7 @@ from sbridge.errors import InputError
 from sbridge.evaluation.samples import most_rows
 from sbridge.model.bridge import Bridge
 from sbridge.model.leg import Request
+from sbridge.model.placing import Placed
 
 NEIGHBOURS = 5
 TARGET_ROWS, ROWS_A_LABEL = 20_000, 300
@@ -25,14 +27,16 @@ MISSING = "(none)"
 
 
 def require_writable(out: str) -> None:
-    if suffix_of(out) not in TABLES:
-        raise InputError(f"--fates {out} must end in .csv, .tsv or .parquet.")
+    if suffix_of(out) not in (*TABLES, ".h5ad"):
+        raise InputError(f"--fates {out} must end in .csv, .tsv, .parquet or .h5ad.")
+    if suffix_of(out) == ".h5ad":
+        require_anndata(f"Writing {out}")
     refuse_existing(out)
 
 
 def transitions(
     model: Bridge,
-    source: Dataset,
+    placed: Placed,
     target: Dataset,
     column: str,
     request: Request,
@@ -43,9 +47,7 @@ def transitions(
     With `out`, every source row is translated and its own shares are written there. Otherwise
     a sample of each label is enough.
     """
-    if not 1 <= request.draws <= MOST_DRAWS:
-        raise InputError(f"--draws is {request.draws}, but must be from 1 to {MOST_DRAWS}.")
-    rng = numpy_stream(request.seed, "fates")
+    source, rng = placed.data, numpy_stream(request.seed, "fates")
     starts, origin = _labels(source, column)
     fates, landing = _labels(target, column)
     if out is None:
@@ -54,23 +56,46 @@ def transitions(
         source, origin = replace(source, keep=source.indices()[chosen]), origin[chosen]
     chosen = np.sort(rng.permutation(target.rows)[: most_rows(model.problem, TARGET_ROWS)])
     target = replace(target, keep=target.indices()[chosen])
-    shares = _shares(model, source, target, landing[chosen], len(fates), request)
+    shares = _shares(
+        model,
+        Placed(source, placed.starts[: source.rows]),
+        target,
+        landing[chosen],
+        len(fates),
+        request,
+    )
     counts, totals = np.bincount(origin), np.zeros((len(starts), len(fates)))
-    np.add.at(totals, origin, shares)
+    weight = np.ones(source.rows) if source.weight is None else source.weight[source.indices()]
+    np.add.at(totals, origin, weight[:, None] * shares)
     if out is not None:
         names = {"row": source.indices(), **_identity(source, column), column: starts[origin]}
         table = pa.table(
             [*names.values(), *shares.T], names=[*names, *(f"fate_{fate}" for fate in fates)]
         )
         with publishing(out, folder=False) as path:
-            write_tables(path, suffix_of(out), [table], None, "")
+            if suffix_of(out) == ".h5ad":
+                made = {
+                    "run": model.run and model.run.location,
+                    "labels": column,
+                    "of": source.name,
+                    "among": target.name,
+                }
+                write_annotated(
+                    path,
+                    source,
+                    table,
+                    len(names),
+                    made | {"draws": request.draws, "seed": request.seed},
+                )
+            else:
+                write_tables(path, suffix_of(out), [table], None, "")
     return {
         "column": column,
         "draws": request.draws,
         "from": starts.tolist(),
         "to": fates.tolist(),
         "rows": counts.tolist(),
-        "shares": (totals / counts[:, None]).tolist(),
+        "shares": (totals / totals.sum(1, keepdims=True)).tolist(),
     }
 
 
@@ -86,12 +111,13 @@ def _labels(data: Dataset, column: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _shares(
-    model: Bridge, source: Dataset, target: Dataset, landing: np.ndarray, k: int, request: Request
+    model: Bridge, source: Placed, target: Dataset, landing: np.ndarray, k: int, request: Request
 ) -> np.ndarray:
     """Each source row's probability (n, k) of each fate."""
     from sklearn.neighbors import NearestNeighbors
 
-    real = target.whole().values
+    rows = target.whole()
+    real, weight = rows.values, np.ones(len(rows)) if rows.weight is None else rows.weight
     scored = model.problem.frame.scored
     centre = scored(real).mean(0, np.float64)
 
@@ -100,15 +126,16 @@ def _shares(
 
     neighbours = min(NEIGHBOURS, len(real))
     index = NearestNeighbors(n_neighbors=neighbours).fit(flat(real))
-    votes = np.zeros((source.rows, k))
+    votes = np.zeros((source.data.rows, k))
     for part in _parts(request):
         first = 0
         for block in model.blocks(source, part):
             n = block.shape[2]
-            near = landing[index.kneighbors(flat(block), return_distance=False)]
-            np.add.at(votes, (first + np.tile(np.arange(n), part.draws)[:, None], near), 1)
+            near = index.kneighbors(flat(block), return_distance=False)
+            voters = first + np.tile(np.arange(n), part.draws)[:, None]
+            np.add.at(votes, (voters, landing[near]), weight[near] / weight[near].sum(1)[:, None])
             first += n
-    return votes / (request.draws * neighbours)
+    return votes / request.draws
 
 
 def _parts(request: Request) -> Iterator[Request]:

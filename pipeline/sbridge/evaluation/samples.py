@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sbridge.core.randomness import numpy_stream
+from sbridge.data.containers import open_source
+from sbridge.data.controls import open_controlled
 from sbridge.data.dataset import Dataset
-from sbridge.data.inputs import open_ends, open_like, times
-from sbridge.data.names import as_label
+from sbridge.data.inputs import open_ends, open_like, two_times
 from sbridge.data.rows import Rows, noise_like
-from sbridge.data.selection import Selection, Time
+from sbridge.data.selection import Selection, Time, qualified
 from sbridge.engine.rows import RealRows
 from sbridge.errors import InputError
 from sbridge.evaluation.baselines import classes_of
@@ -20,7 +21,7 @@ from sbridge.plan.problem import Problem
 
 ENDS = ("source", "target")
 MOST_VALUES = 2**23  # in one sample, of which scoring holds about twenty copies in float64
-MOMENT_ROWS = 20_000
+MOMENT_ROWS, FEWEST = 20_000, 8
 
 
 class End(NamedTuple):
@@ -49,18 +50,34 @@ class Given:
 
     def open(self, bridge: Bridge, end: str, time: Time | None = None) -> Dataset:
         """The rows of an end, or those at another time in that end's input."""
-        selection, x = self.selection(bridge), self.input(bridge, end)
-        if time is None:
-            time = self.times(bridge)[ENDS.index(end)]
-        chosen = selection.model_copy(update={"start": time})
-        return open_like(x, bridge.problem.schema, chosen, self.conditions[ENDS.index(end)])
+        selection, schema, index = self.selection(bridge), bridge.problem.schema, ENDS.index(end)
+        selection = selection.model_copy(update={"rep": selection.rep or schema.rep})
+        x = open_source(self.input(bridge, end), f"the {end}", selection)
+        weights, only = qualified(selection.weights or "")
+        if not ("weights" in self.options or x.has_column(weights)) or (only and index):
+            weights = ""
+        if time is None and not schema.treated:
+            time = self.times(bridge)[index]
+        chosen = selection.model_copy(update={"start": time, "weights": weights or None})
+        if schema.treated:
+            return open_controlled(x, chosen, fitted=schema)[index]
+        return open_like(x, schema, chosen, self.conditions[index])
 
     def both(self, bridge: Bridge) -> dict[str, Dataset]:
         ends = {end: self.open(bridge, end) for end in ENDS if end in bridge.problem.inputs}
         if bridge.problem.recipe.paired:
-            matched = open_ends(self.source, self.target, self.selection(bridge), paired=True)
-            for data, pairs in zip(ends.values(), matched, strict=True):
+            start, end = self.times(bridge)
+            chosen = self.selection(bridge).model_copy(
+                update={"start": start, "end": end, "order": ()}
+            )
+            for data, pairs in zip(
+                ends.values(), open_ends(self.source, self.target, chosen, paired=True), strict=True
+            ):
                 data.keep = pairs.indices()
+            source, target = ends.values()
+            target.weight = None if source.weight is None else np.zeros(target.source.rows, "f4")
+            if source.weight is not None and target.weight is not None:
+                target.weight[target.indices()] = source.weight[source.indices()]
         return ends
 
     def input(self, bridge: Bridge, end: str) -> Any:
@@ -76,10 +93,12 @@ class Given:
     def selection(self, bridge: Bridge) -> Selection:
         fitted = Selection(**bridge.header["selection"])
         if self.source is not None:
-            names = ("rep", "key", "size", *(("by", "start", "end") if self.target is None else ()))
+            names = ["rep", "key", "size", "weights"]
+            names += ["by", "start", "end", "control"] * (self.target is None)
             fitted = Selection(**{name: getattr(fitted, name) for name in names})
         asked = bridge.selection(self.options)
-        return fitted.model_copy(update={name: getattr(asked, name) for name in self.options})
+        update = {name: getattr(asked, name) for name in self.options}
+        return fitted.model_copy(update=update)
 
     def times(self, bridge: Bridge) -> tuple[Time | None, Time | None]:
         """The values of `by` at the two ends, which a file with only two need not be told."""
@@ -93,14 +112,12 @@ class Given:
             one_input = self.target is None
         if not one_input or (start is not None and end is not None):
             return start, end
-        values = times(self.input(bridge, "source"), selection)
-        named = [as_label(each).casefold() for each in (start, end) if each is not None]
-        others = [value for value in values if as_label(value).casefold() not in named]
-        if len(others) + len(named) != 2:
-            raise InputError(
-                f"{selection.by} has {len(values)} values. Choose with --from and --to."
-            )
-        return others[0] if start is None else start, others[-1] if end is None else end
+        by, labels, _ = bridge.timeline
+        if start is None and end is None and selection.by == by:
+            return labels[0], labels[-1]
+        return two_times(
+            open_source(self.input(bridge, "source"), "the source", selection), selection
+        )
 
 
 def most_rows(problem: Problem, asked: int) -> int:
@@ -109,9 +126,23 @@ def most_rows(problem: Problem, asked: int) -> int:
 
 def draw(data: Dataset, n: int, seed: int) -> Rows:
     """Up to n random rows in random order. Inputs of one length give the same positions."""
-    chosen = numpy_stream(seed, "evaluate").choice(data.rows, min(n, data.rows), replace=False)
-    rows = replace(data, keep=data.indices()[np.sort(chosen)]).whole()
+    weight = None if data.weight is None else data.weight[data.indices()]
+    chosen = choose(data.rows, n, weight, numpy_stream(seed, "evaluate"))
+    rows = replace(data, keep=data.indices()[np.sort(chosen)], weight=None).whole()
     return rows[np.argsort(np.argsort(chosen))]
+
+
+def choose(rows: int, n: int, weight: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Up to n different positions, each as likely as its weight makes it (sequential Poisson).
+
+    A repeated row would pass for a match, so unequal weights give a smaller sample instead.
+    """
+    if weight is None:
+        return rng.choice(rows, min(n, rows), replace=False)
+    total = weight.sum(dtype=np.float64)
+    exact, effective = total / weight.max(), total**2 / np.square(weight, dtype=np.float64).sum()
+    size = min(n, round(max(exact, effective / 4, FEWEST)))
+    return rng.permutation(np.argsort(rng.random(rows) / weight)[:size])
 
 
 def halves(data: Dataset, n: int, seed: int) -> End:
@@ -131,7 +162,12 @@ def from_run(bridge: Bridge, n: int, seed: int) -> dict[str, End]:
     for end in ENDS:
         count = min(real.count(end), most_rows(problem, MOMENT_ROWS))
         known = problem.frame.leave(end, real.draw(end, count, rng))
-        ends[end] = End(problem.frame.leave(end, real.held_out(end, rng)[:n]), known, known)
+        held = real.held_out(end, rng)
+        if held.weight is not None:
+            stream = numpy_stream(seed, "held")  # the same at both ends, which may be paired
+            held = replace(held[choose(len(held), n, held.weight, stream)], weight=None)
+        known = replace(known, weight=None)
+        ends[end] = End(problem.frame.leave(end, held[:n]), known, known)
     return ends
 
 

@@ -11,29 +11,31 @@ from typing import Any
 import numpy as np
 
 from sbridge.core.randomness import numpy_stream
-from sbridge.data.containers import open_source
 from sbridge.data.dataset import Dataset
 from sbridge.data.files import refuse_existing
 from sbridge.data.inputs import blank, open_like
 from sbridge.data.names import listing
 from sbridge.data.selection import Selection, Time
-from sbridge.errors import InputError
+from sbridge.data.times import time_of
+from sbridge.errors import InputError, refuse_first
 from sbridge.model.leg import Leg, Request
-from sbridge.model.route import Route, Task
-from sbridge.model.timeline import TWO_ENDS, Timeline, time_of
+from sbridge.model.placing import Placed, needs_float64, place
+from sbridge.model.route import Mean, Route, Task
+from sbridge.model.timeline import MOST_TIMES, TWO_ENDS, Timeline, timeline_in
 from sbridge.plan.job import Job, selection_settings
 from sbridge.settings import validate
 from sbridge.storage.run import Location, Run
 
 log = logging.getLogger(__name__)
+MEAN_DRAWS = 100  # whose mean errs by a tenth of their spread
 
 
 class Bridge:
     """One leg, or several end to end. Rows go in and come out in their own units and container.
 
-    With two ends, times run from the source (0) to the target (1) in both directions. A chain
-    takes times as its data give them, and carries each row forward or backward from its own
-    time. Extra keyword arguments choose rows and columns, as in `fit`.
+    With two ends, `time` runs from the source (0) to the target (1) in both directions; a chain
+    takes it in its data's units. A row that says where it stands goes forward or backward from
+    there. Extra keyword arguments choose rows and columns, as in `fit`.
     """
 
     def __init__(
@@ -47,7 +49,7 @@ class Bridge:
     @property
     def legs(self) -> list["Bridge"]:
         """Each leg as a bridge between two ends."""
-        return [Bridge([leg], run=leg.run) for leg in self.route.legs]
+        return [Bridge([leg], timeline_in(leg.header), leg.run) for leg in self.route.legs]
 
     @property
     def sigma(self) -> float:
@@ -61,7 +63,9 @@ class Bridge:
         *,
         reverse: bool = False,
         time: float | Sequence[float] | None = None,
+        end: Time | Sequence[Time] | None = None,
         draws: int | None = None,
+        mean: bool = False,
         steps: int | None = None,
         ode: bool = False,
         noise: float | None = None,
@@ -73,29 +77,89 @@ class Bridge:
         """Carry rows to the far end, or to `time`, and return them or write them to `out`.
 
         n rows give (n, ...). `draws=K` gives (K, n, ...), and so does a list of K times, along one
-        path for each row. `ode` follows the probability flow, and `noise` multiplies sigma.
+        path for each row. `end` gives times as values of the fit's `by`. `mean` gives the average
+        of the draws. `ode` follows the probability flow, and `noise` multiplies sigma.
         `ray` (local, auto or an address) spreads the rows over a Ray's workers.
         """
-        if ode and noise:
-            raise InputError(f"ode means no noise, but noise is {noise}. Give one of them.")
-        times = [] if time is None else np.atleast_1d(time).astype(float).tolist()
+        shown = time
+        if end is not None:
+            end = (
+                end.split(",")
+                if isinstance(end, str) and "," in end and np.isnan(self.timeline.find(end))
+                else end
+            )
+            clock = [self.timeline.at(each, "--to") for each in np.atleast_1d(end).tolist()]
+            numbers = [time_of(each) for each in np.atleast_1d(end).tolist()]
+            shown = numbers if np.isfinite(numbers).all() else clock
+        else:
+            clock = [] if time is None else np.atleast_1d(time).astype(float).tolist()
+        trajectory = np.asarray(time if end is None else end).ndim > 0
+        faults = {
+            f"ode means no noise, but noise is {noise}. Give one of them.": ode and noise,
+            "--time and --to both say where to stop. Give one.": time is not None
+            and end is not None,
+            "With no noise there is one path, so leave out --mean.": mean and (ode or noise == 0),
+            "Several times and draws cannot be combined. Vary the seed instead.": trajectory
+            and draws is not None
+            and not mean,
+        }
+        refuse_first(faults)
+        count = draws if draws is not None else MEAN_DRAWS if mean else 1
         level = float(not ode) if noise is None else noise
-        request = Request(reverse, times, 1 if draws is None else draws, steps, level, seed)
-        trajectory = time is not None and np.ndim(time) > 0
-        if trajectory and draws is not None:
-            raise InputError("Several times and draws cannot be combined. Vary the seed instead.")
+        request = (Mean if mean else Request)(reverse, clock, count, steps, level, seed)
         self._check(request, out)
-        data, start = self._open(x, condition, selection)
-        for note in data.notes:
-            log.info("%s", note)
-        with closing(self.blocks(data, request, start, ray)) as moved:
-            return _deliver(data, moved, out, draws, times if trajectory else None)
+        asked = {name: value for name, value in selection.items() if value is not None}
+        schema, chosen = self.problem.schema, self.selection(asked)
+        placed = place(x, schema, self.timeline, chosen, asked, condition, reverse)
+        data = placed.data
+        self._require_moving(placed, request, time)
+        ends = [end for leg in self.route.legs for end in leg.problem.inputs.values()]
+        if data.source.dtype == np.float32 and needs_float64(ends):
+            data.source.widen()
+        data.provenance = self._provenance(request, end, condition)
+        for note in dict.fromkeys(data.notes):
+            log.log(logging.WARNING if note in data.cautions else logging.INFO, "%s", note)
+        times = np.ravel(np.asarray(shown, float)).tolist() if trajectory else None
+        with closing(self.blocks(placed, request, ray)) as moved:
+            return _deliver(data, moved, out, None if mean else draws, times)
+
+    def _require_moving(self, placed: Placed, request: Request, time: Any) -> None:
+        """Refuse rows that all stand where they are sent, and say what a time means if in doubt."""
+        (by, labels, times), data = self.timeline, placed.data
+        there = placed.starts == (0 if request.reverse else len(times) - 1)
+        where = f"{by or 'the'} {labels[0 if request.reverse else -1]}"
+        if placed.goal is None and (request.reverse or not request.times) and there.any():
+            if there.all():
+                raise InputError(
+                    f"The rows of {data.name} say that they stand at {where} already. "
+                    f"{'Leave out' if request.reverse else 'Add'} --reverse, or disregard that "
+                    f"with --ignore {by or self.problem.schema.within[0]}."
+                )
+            data.caution(f"{there.sum()} of {data.rows} rows start at {where}, as they say")
+        for t in [] if time is None or not by else request.times:
+            if abs(self.timeline.find(t) - t) > 1e-9:
+                data.caution(f"--time {t:g} is a share of the way; for {by} {t:g} use --to {t:g}")
+
+    def _provenance(self, request: Request, end: Any, condition: Any) -> dict[str, Any]:
+        last = 0 if request.reverse else -1
+        reached = self.timeline.labels[last] if not request.times else None
+        return {
+            "run": self.run and self.run.location,
+            "method": self.problem.recipe.method,
+            "sigma": self.sigma,
+            "by": self.timeline.by or None,
+            "to": reached if end is None else listing(np.atleast_1d(end), MOST_TIMES),
+            "condition": str(condition) if np.isscalar(condition) else None,
+            "mean": isinstance(request, Mean),
+            **vars(request),
+            "times": list(request.times) or [self.timeline.times[last]],
+        }
 
     def blocks(
-        self, data: Dataset, request: Request, start: Time | None = None, ray: str | None = None
+        self, placed: Placed, request: Request, ray: str | None = None
     ) -> Generator[np.ndarray, None, None]:
         """The translation (draws, times, n, ...) of each chunk."""
-        tasks = self._tasks(data, request, start)
+        tasks = self._tasks(placed, request)
         if ray is None:
             yield from starmap(self.route.move, tasks)
         else:
@@ -103,36 +167,26 @@ class Bridge:
 
             yield from fan_out(self.route.portable(), tasks, ray)
 
-    def _tasks(self, data: Dataset, request: Request, start: Time | None) -> Iterator[Task]:
-        """A task for each chunk, and afterwards a warning if rows were unlike any in training."""
-        starts, far = self._starts(data, request.reverse, start), 0
-        for chunk, rows in enumerate(data.chunks()):
+    def _tasks(self, placed: Placed, request: Request) -> Iterator[Task]:
+        """A task for each chunk, and afterwards a warning about rows that were empty or strange."""
+        (data, starts, goal), far, empty = placed, 0, 0
+        for chunk, (span, rows) in enumerate(zip(data.spans(), data.chunks(), strict=True)):
             here, starts = np.split(starts, [len(rows)])
-            far += self.route.far(rows, here)
-            yield rows, here, request, chunk
+            here = np.where(np.isnan(rows.values.reshape(len(rows), -1)[:, 0]), -1, here)
+            far, empty = far + self.route.far(rows, here), empty + (here < 0).sum()
+            yield rows, here, request, chunk, goal.conditions(span) if goal else None
+        if empty:
+            log.warning(
+                "%d of the %d rows of %s are incomplete, so their features are left empty. "
+                "--drop-incomplete leaves them out.",
+                *(empty, data.rows, data.name),
+            )
         if far:
             log.warning(
                 "%d of the %d rows of %s lie far outside the range that the model was fitted on, "
                 "so their results are guesses. Check their units, and --reverse.",
                 *(far, data.rows, data.name),
             )
-
-    def _starts(self, data: Dataset, reverse: bool, start: Time | None) -> np.ndarray:
-        """The number of the fitted time at which each row stands."""
-        by, labels, times = self.timeline
-        if by and start is not None:
-            spelled = np.full(data.rows, str(start))
-        elif by and data.source.has_column(by):
-            spelled = data.labels(by)
-        else:
-            return np.broadcast_to(len(times) - 1 if reverse else 0, data.rows)
-        values, codes = np.unique(spelled, return_inverse=True)
-        if strangers := [repr(value) for value in values.tolist() if time_of(value) not in times]:
-            raise InputError(
-                f"{data.name} has rows at {by} {listing(strangers)}, but rows can "
-                f"start only at a fitted time: {listing(labels, 30)}. Choose one with --from."
-            )
-        return np.array([times.index(time_of(value)) for value in values])[codes]
 
     def sample(
         self,
@@ -167,9 +221,9 @@ class Bridge:
         Forward, x(t + h) = x + h drift + noise. In reverse, x(t - h) = x + h drift + noise.
         A model that sees where each row started needs those rows as `origin`.
         """
-        if self.timeline.by:
+        if self.timeline.times != TWO_ENDS.times:
             raise InputError("A chain has a drift for each leg: use .legs[i].drift, from 0 to 1.")
-        data = self._open(x, condition, {})[0]
+        data = self._open(x, condition)
         if np.size(t) not in (1, data.rows):
             raise InputError(
                 f"t has {np.size(t)} values for {data.rows} rows. Give one, or one each."
@@ -178,7 +232,7 @@ class Bridge:
         request = Request(reverse, np.unique(times).tolist())
         self.route.check(request)
         rows = data.whole()
-        starts = None if origin is None else self._open(origin, condition, {})[0].whole().values
+        starts = None if origin is None else self._open(origin, condition).whole().values
         out = np.empty_like(rows.values)
         for each in request.times:
             at = times == each
@@ -195,22 +249,13 @@ class Bridge:
     def selection(self, options: Mapping[str, Any]) -> Selection:
         """The choice of rows and columns that `options` make in a new input."""
         fitted = Selection(**self.header["selection"])
-        inherited = {"data": {"by": fitted.by, "size": fitted.size}}
+        inherited = {"data": {"by": fitted.by, "size": fitted.size, "control": fitted.control}}
         if unknown := options.keys() - Selection.model_fields.keys():
             raise InputError(f"There is no option {min(unknown)} here.")
         return validate(Job, inherited, selection_settings(options)).data
 
-    def _open(
-        self, x: Any, condition: Any, options: Mapping[str, Any]
-    ) -> tuple[Dataset, Time | None]:
-        """The rows, and their start. That picks rows by their times, or dates those with none."""
-        selection, schema = self.selection(options), self.problem.schema
-        selection = selection.model_copy(update={"rep": selection.rep or schema.rep})
-        start, by = selection.start, self.timeline.by
-        dating = by and start is not None
-        if dating and not open_source(x, "the input", selection).has_column(selection.by or by):
-            selection = selection.model_copy(update={"start": None})
-        return open_like(x, schema, selection, condition), start
+    def _open(self, x: Any, condition: Any) -> Dataset:
+        return open_like(x, self.problem.schema, self.selection({}), condition, gaps=True)
 
 
 def _deliver(
@@ -224,4 +269,4 @@ def _deliver(
     blocks = (x[0] if times else x[:, 0] if draws else x[0, 0] for x in moved)
     if out is not None:
         return data.write(out, blocks, draws, times)
-    return data.rebuild(np.concatenate(list(blocks), axis=int(bool(times or draws))), times)
+    return data.collect(blocks, draws, times)

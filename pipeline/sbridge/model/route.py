@@ -12,9 +12,14 @@ from sbridge.data.rows import Rows
 from sbridge.engine.hardware import Hardware
 from sbridge.errors import InputError
 from sbridge.model.leg import Leg, Request
-from sbridge.model.timeline import MOST_TIMES, Timeline
+from sbridge.model.timeline import Timeline
 
-Task = tuple[Rows, np.ndarray, Request, int]  # the arguments of `Route.move`
+Task = tuple[Rows, np.ndarray, Request, int, np.ndarray | None]  # the arguments of `Route.move`
+MEAN_VALUES = 2**21  # in the draws that are held at once
+
+
+class Mean(Request):
+    """A request for the mean of its draws, taken in the data's units."""
 
 
 class Route:
@@ -24,7 +29,8 @@ class Route:
         self.legs, self._timeline, self.schema = list(legs), timeline, legs[0].problem.schema
         if self.schema.classes is not None:
             every = (*dict.fromkeys(c for leg in legs for c in leg.problem.schema.classes or ()),)
-            update = {"classes": every, "condition_width": len(every)}
+            named = tuple(x.model_copy(update={"classes": every}) for x in self.schema.covariates)
+            update = {"classes": every, "condition_width": len(every), "covariates": named}
             self.schema = self.schema.model_copy(update=update)
 
     def check(self, request: Request) -> None:
@@ -32,18 +38,66 @@ class Route:
         local = [self._timeline.locate(time)[1] for time in request.times]
         self.legs[0].check(replace(request, times=local))
 
-    def move(self, rows: Rows, starts: np.ndarray, request: Request, chunk: int) -> np.ndarray:
-        """The rows at each time, (draws, times, n, *shape). `chunk` tells apart a file's parts."""
+    def move(
+        self,
+        rows: Rows,
+        starts: np.ndarray,
+        request: Request,
+        chunk: int,
+        goal: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The rows at each time, (draws, times, n, *shape). `chunk` tells apart a file's parts.
+
+        A row that starts at -1 gives NaN. With `goal`, each row goes forward under that condition,
+        having first gone back under its own.
+        """
+        if isinstance(request, Mean):
+            return self._mean(rows, starts, request, chunk, goal)
         times = self._timeline.times
         wanted = list(request.times) or [times[0] if request.reverse else times[-1]]
-        out = np.empty((request.draws, len(wanted), *rows.values.shape), rows.values.dtype)
-        for start in map(int, np.unique(starts)):
+        shape = (request.draws, len(wanted), *rows.values.shape)
+        out = np.full(shape, np.nan, rows.values.dtype)
+        for start in map(int, np.unique(starts[starts >= 0])):
             chosen = np.flatnonzero(starts == start)
-            key = (chunk * MOST_TIMES + start) * MOST_TIMES if self._timeline.by else chunk
-            found = self._walk(rows[np.tile(chosen, request.draws)], start, wanted, request, key)
+            copies = np.tile(chosen, request.draws)
+            key = chunk + (start << 48)
+            if goal is None:
+                found = self._walk(rows[copies], start, wanted, request, key)
+            else:
+                found = self._switch(rows[copies], start, goal[copies], wanted, request, key)
             for index, time in enumerate(wanted):
                 out[:, index, chosen] = found[time].reshape(request.draws, -1, *out.shape[3:])
         return out
+
+    def _mean(
+        self, rows: Rows, starts: np.ndarray, request: Request, chunk: int, goal: np.ndarray | None
+    ) -> np.ndarray:
+        """A few draws at a time, so that memory does not grow with their number."""
+        at_once = max(1, MEAN_VALUES // (rows.values.size * max(1, len(request.times))))
+        total = np.zeros(())
+        for done in range(0, request.draws, at_once):
+            part = Request(**{**vars(request), "draws": min(at_once, request.draws - done)})
+            moved = self.move(rows, starts, part, chunk + (done << 56), goal)
+            total = total + (moved - rows.values).sum(0, np.float64, keepdims=True)
+        return np.asarray(rows.values + total / request.draws, rows.values.dtype)
+
+    def _switch(
+        self,
+        rows: Rows,
+        start: int,
+        goal: np.ndarray,
+        wanted: list[float],
+        request: Request,
+        key: int,
+    ) -> dict[float, np.ndarray]:
+        """Paths from the controls that these rows were. One that has its goal ends as it is."""
+        first, last = self._timeline.times
+        back = self._walk(rows, start, [first], request, key)[first]
+        found = self._walk(Rows(back, goal), 0, wanted, request, key + (1 << 47))
+        if start and last in found:
+            there = np.all(rows.condition == goal, axis=1)
+            found[last][there] = rows.values[there]
+        return found
 
     def far(self, rows: Rows, starts: np.ndarray) -> int:
         """How many rows are unlike any that the fit saw at their time."""
@@ -73,7 +127,7 @@ class Route:
                 )
                 leg.check(ask)
                 given = self._for_leg(rows.holding(found[times[at]]), index)
-                found.update(zip(stops, leg.move(given, ask, key + index)[0], strict=True))
+                found.update(zip(stops, leg.move(given, ask, key + (index << 40))[0], strict=True))
                 at += step
                 if times[at] not in found:
                     break

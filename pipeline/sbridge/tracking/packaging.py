@@ -10,7 +10,7 @@ from sbridge.tracking.mirror import PRIVATE
 
 LOADER = "sbridge.verbs.serving"
 REQUIRED = (
-    "duckdb joblib numpy obstore pandas pillow pot pyarrow pydantic pyyaml safetensors "
+    "charset-normalizer numpy obstore pandas pillow pot psutil pyarrow pydantic pyyaml safetensors "
     "scikit-learn scipy threadpoolctl torch xxhash zarr"
 )
 
@@ -28,6 +28,8 @@ def save_pyfunc(model: Path, out: Path) -> None:
         ParamSpec("reverse", "boolean", False),
         ParamSpec("time", "double", float("nan")),
         ParamSpec("draws", "long", 0),
+        ParamSpec("mean", "boolean", False),
+        ParamSpec("to", "string", ""),
         ParamSpec("steps", "long", 0),
         ParamSpec("ode", "boolean", False),
         ParamSpec("seed", "long", 0),

@@ -1,46 +1,47 @@
 """A job over more than two times, as one job for each leg."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from sbridge.data.inputs import times
+from sbridge.data.containers import open_source
+from sbridge.data.features import by_column
 from sbridge.data.names import listing
+from sbridge.data.times import matching, ordered, time_of
 from sbridge.errors import InputError
-from sbridge.model.timeline import MOST_TIMES, NUMBER, Timeline, time_of
+from sbridge.model.timeline import MOST_TIMES, Timeline
 from sbridge.plan.job import GAUSSIAN, Job
 
 
 def timeline_of(job: Job, source: Any, target: Any, holdout: Any = None) -> Timeline | None:
     """The timeline, if the job is one input with --by alone and over two times."""
     data, source = job.data, job.source or source
-    ends = (job.target, target, data.start, data.end)
+    ends = (job.target, target, data.start, data.end, data.control)
     if not data.by or source is None or job.source == GAUSSIAN or any(e is not None for e in ends):
         if holdout is not None:
             raise InputError(
-                "--holdout goes with one input and --by alone, without --from or --to."
+                "--holdout goes with one input and --by alone, without --from, --to or --control."
             )
         return None
-    values = times(source, data)
-    found = {time_of(value): str(value) for value in values}
-    units = {re.sub(NUMBER, "", value) for value in values if isinstance(value, str)}
-    timelike = len(found) == len(values) and len(units) < 2 and all(map(math.isfinite, found))
+    opened = open_source(source, "the source", data)
+    found = ordered(by_column(opened, data), data, opened.name)
     if holdout is not None:
-        if not timelike or time_of(holdout) not in sorted(found)[1:-1]:
+        middle = list(found)[1:-1]
+        named = matching(holdout, middle) or [x for x in middle if time_of(x) == time_of(holdout)]
+        if len(named) != 1:
             raise InputError(
-                f"--holdout {holdout} is not a middle time of {data.by}: {listing(values, 30)}."
+                f"--holdout {holdout} is not a middle time of {data.by}: {listing(found, 30)}."
             )
-        del found[time_of(holdout)]
-    elif len(values) <= 2 or not timelike:
+        del found[named[0]]
+    elif len(found) <= 2:
         return None
     if len(found) > MOST_TIMES:
         raise InputError(
             f"{data.by} has {len(found)} values, and a chain takes at most {MOST_TIMES}. "
             "Group them, or choose two with --from and --to."
         )
-    return Timeline(data.by, [found[time] for time in sorted(found)], sorted(found))
+    return Timeline(data.by, list(found), list(found.values()))
 
 
 def leg_jobs(job: Job, timeline: Timeline) -> list[Job]:
@@ -48,7 +49,8 @@ def leg_jobs(job: Job, timeline: Timeline) -> list[Job]:
     spans = [last - first for first, last in pairwise(timeline.times)]
     jobs = []
     for (start, end), span in zip(pairwise(timeline.labels), spans, strict=True):
-        update: dict[str, Any] = {"data": job.data.model_copy(update={"start": start, "end": end})}
+        ends = {"start": start, "end": end, "order": ()}
+        update: dict[str, Any] = {"data": job.data.model_copy(update=ends)}
         if job.sigma is not None:
             update["sigma"] = job.sigma * math.sqrt(span * len(spans) / sum(spans))
         jobs.append(job.model_copy(update=update))
@@ -60,5 +62,7 @@ def chain_header(timeline: Timeline, legs: Sequence[Mapping[str, Any]], run: str
     named = zip(legs, timeline.names(), strict=True)
     return {
         "chain": timeline._asdict(),
-        "legs": [{**header, "name": f"{title}: {name}"} for header, name in named],
+        "legs": [
+            {**header, "name": f"{title}: {name}" if name else title} for header, name in named
+        ],
     }

@@ -60,13 +60,16 @@ def fit(
     job file. Options are the job's settings (`run`, `method`, `sigma`, `ray`, `by`, ...), and
     `set` takes dotted ones: {"train.batch": 512}. `conditions` is a pair of label or vector
     arrays, one for each end. `pairs` (k, 2) has the row numbers of the known pairs, for feedback.
+    `weights` is a column, the source's array, or a tuple of one array or None for each end.
     `by` alone chains bridges through every time of that column, but for a `holdout`.
     With no `run`, files last only as long as the result.
     """
     if is_path(pairs):
         options["pairs"] = pairs
+    objects = {x: options.pop(x) for x in ("weights", "descriptors") if _is_object(options.get(x))}
     job = make_job(source, target, options, set)
     inputs = {"source": source, "target": target, "conditions": conditions, "pairs": pairs}
+    inputs |= objects
     if job.run is not None:
         return model_of(_fit(job, inputs, holdout), job)
     scratch = tempfile.TemporaryDirectory(prefix="sbridge-")
@@ -74,6 +77,12 @@ def fit(
     run = _fit(job, inputs, holdout)
     weakref.finalize(run, scratch.cleanup)
     return model_of(run, job)
+
+
+def _is_object(given: Any) -> bool:
+    """Whether a setting holds data itself, and not names or paths."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    return any(part is not None and not is_path(part) for part in parts)
 
 
 def _fit(job: Job, inputs: dict[str, Any], holdout: Any) -> Run:
@@ -138,9 +147,10 @@ def _introduce(prepared: Prepared, said: Collection[str] = ()) -> set[str]:
     _require_runnable(prepared.problem, prepared.job)
     require_inheritable(prepared.problem)
     lines = introduce(prepared)
+    cautions = [line for data in prepared.ends.values() for line in data.cautions]
     for line in lines:
         if line not in said:
-            log.info("%s", line)
+            log.log(logging.WARNING if line in cautions else logging.INFO, "%s", line)
     return set(lines)
 
 

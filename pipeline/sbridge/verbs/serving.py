@@ -32,17 +32,25 @@ class Served:
         elif not all(isinstance(name, str) for name in rows.columns):
             rows = rows.to_numpy(np.float64)
         label = asked.get("condition")
-        if label and label not in (schema.classes or ()):
+        if label and not schema.covariates and label not in (schema.classes or ()):
             raise InputError(f"The condition {label!r} is none of the classes {schema.classes}.")
+        parts = (
+            label.split(",")
+            if label and (schema.treated or len(schema.covariates)) > 1
+            else [label]
+        )
+        columns = tuple(np.full(len(rows), part) for part in parts)
         return self._bridge.translate(
             rows,
             reverse=bool(asked.get("reverse")),
             time=None if math.isnan(time) else float(time),
+            end=asked.get("to") or None,
+            mean=bool(asked.get("mean")),
             draws=int(draws) if draws else None,
             steps=int(steps) if steps else None,
             ode=bool(asked.get("ode")),
             seed=int(asked.get("seed", 0)),
-            condition=np.full(len(rows), label) if label else None,
+            condition=(columns if len(columns) > 1 else columns[0]) if label else None,
         )
 
 

@@ -1,0 +1,182 @@
+"""New rows for a model: which they are, where each stands, and under what condition it goes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sbridge.data.conditions import Column, missing, read_asked, read_column
+from sbridge.data.containers import open_source
+from sbridge.data.controls import is_control
+from sbridge.data.covariates import attach
+from sbridge.data.dataset import Dataset
+from sbridge.data.features import require_read
+from sbridge.data.inputs import open_like
+from sbridge.data.names import Labels, expand, listing, without
+from sbridge.data.selection import Schema, Selection, qualified
+from sbridge.data.source import Source
+from sbridge.errors import InputError, refuse_first
+from sbridge.model.timeline import Timeline
+
+FIT_ONLY = ("key", "order", "control", "descriptors", "weights")
+RESOLUTION = 1e-4  # of a feature's range, which a result's rounding must not exceed
+
+
+class Placed(NamedTuple):
+    """`starts` has the number of the fitted time at which each row stands, or -1 if it has none.
+
+    `goal` holds the same rows with the treatment that they are to have, if it is not their own.
+    """
+
+    data: Dataset
+    starts: np.ndarray
+    goal: Dataset | None = None
+
+
+def place(
+    x: Any,
+    schema: Schema,
+    timeline: Timeline,
+    selection: Selection,
+    asked: Mapping[str, Any],
+    condition: Any,
+    reverse: bool,
+) -> Placed:
+    """Open an input. `asked` has the options that were given, beside those kept from the fit."""
+    selection = selection.model_copy(update={"rep": selection.rep or schema.rep})
+    source = open_source(x, "the input", selection)
+    _require_effect(source, schema, selection, asked)
+    if schema.treated:
+        return _treated(source, schema, selection, asked, condition, reverse)
+    start, by = selection.start, selection.by or timeline.by
+    if "by" in asked:
+        source.column(by)
+    if start is not None and timeline.by and not _says(source, by, selection):
+        selection = selection.model_copy(update={"start": None})  # it dates rows, and picks none
+    data = open_like(source, schema, selection, condition, gaps=True)
+    starts = np.broadcast_to(len(timeline.times) - 1 if reverse else 0, data.rows)
+    told = next((each for each in (timeline.by, by) if _says(source, each, selection)), None)
+    if start is not None and told in (None, by):
+        time = timeline.find(start)
+        if time in timeline.times:
+            starts = np.broadcast_to(timeline.times.index(time), data.rows)
+        elif timeline.by and by == timeline.by:
+            if time == time or len(timeline.times) > 2 or told is None:
+                raise _strangers(data, timeline, [str(start)])
+            data.caution(f"taken to stand at {by} {timeline.labels[starts[0]]}")
+    elif told and timeline.by:
+        starts = _own_starts(data, source.column(told), timeline)
+    elif "by" in asked:
+        raise InputError("--by picks rows by --from, which is not given. Give both, or neither.")
+    return Placed(data, starts)
+
+
+def _says(source: Source, column: str, selection: Selection) -> bool:
+    return bool(column and without([column], selection.ignore)) and source.has_column(column)
+
+
+def _own_starts(data: Dataset, labels: Labels, timeline: Timeline) -> np.ndarray:
+    times = {value: timeline.find(value) for value in labels.present(data.indices())}
+    known = {value: timeline.times.index(t) for value, t in times.items() if t in timeline.times}
+    if strangers := [value for value in times if value not in known]:
+        raise _strangers(data, timeline, strangers)
+    starts = np.array([*(known.get(value, -1) for value in labels.values), -1])
+    return np.asarray(starts[labels.codes[data.indices()]])
+
+
+def _strangers(data: Dataset, timeline: Timeline, values: Sequence[str]) -> InputError:
+    return InputError(
+        f"{data.name} has rows at {timeline.by} {listing(map(repr, values))}, but rows can start "
+        f"only at a fitted time: {listing(timeline.labels, 30)}. Choose one with --from, and to "
+        f"disregard the column add --ignore {timeline.by}."
+    )
+
+
+def _require_effect(
+    source: Source, schema: Schema, selection: Selection, asked: Mapping[str, Any]
+) -> None:
+    """Refuse an option that could change nothing."""
+    require_read([source], selection, asked)
+    faults: dict[str, object] = {
+        f"--{x} is an option of fit. Leave it out.": x in asked for x in FIT_ONLY
+    }
+    if schema.columns and source.named:
+        chosen = expand(selection.columns, source.names) or schema.columns
+        kept = without(chosen, expand(selection.ignore, source.names))
+        other = without(schema.columns, kept) or without(kept, schema.columns)
+        faults[
+            f"The model's features are fixed: {listing(schema.columns)}. Leave out --columns, "
+            "--ignore and --rep, or fit again."
+        ] = other or ("rep" in asked and not hasattr(source, "cells"))
+    elif not source.names:
+        faults[f"{source.name} has no columns for --columns to choose among."] = selection.columns
+    refuse_first(faults)
+
+
+def _treated(
+    source: Source,
+    schema: Schema,
+    selection: Selection,
+    asked: Mapping[str, Any],
+    condition: Any,
+    reverse: bool,
+) -> Placed:
+    """Rows for a model of shared controls. Those that name no treatment are controls going
+    forward, and have `condition` going back."""
+    treatments, others = schema.covariates[: schema.treated], schema.covariates[schema.treated :]
+    names = ",".join(each.name for each in treatments)
+    says = _says(source, treatments[0].name, selection)
+    picking = selection.by if "by" in asked else treatments[0].name
+    chosen = selection.model_copy(update={"by": picking, "control": None, "within": ()})
+    bare = schema.model_copy(
+        update={"within": (), "covariates": (), "classes": None, "condition_width": 0}
+    )
+    data = replace(open_like(source, bare, chosen, gaps=True), schema=schema)
+    if (condition is None) != (reverse and says):
+        raise InputError(
+            f"Each row goes back from its own {names}, so leave out --condition."
+            if condition is not None
+            else f"Say which {names} the rows {'had' if reverse else 'get'} with --condition."
+        )
+    renamed = [qualified(name)[0] for name in selection.within] or [x.name for x in others]
+    if len(renamed) != len(others):
+        raise InputError(f"--within must name columns for: {listing(x.name for x in others)}.")
+    within = [
+        read_column(data, source.column(n), n, bool(x.classes))
+        for n, x in zip(renamed, others, strict=True)
+    ]
+    starts, goal = np.full(source.rows, int(reverse)), None
+    if condition is not None:
+        goal = replace(data)
+        _condition(goal, [*read_asked(data, condition, treatments), *within])
+    if not says:
+        return Placed(goal or data, starts[data.indices()])
+    grouped = selection.model_copy(update={"by": names})
+    starts = 1 - is_control(source, grouped).astype(int)
+    if goal is not None and not starts[data.indices()].any():
+        return Placed(goal, starts[data.indices()])
+    moved = replace(data, keep=data.indices()[starts[data.indices()] == 1])
+    own = [read_column(moved, source.column(x.name), x.name, bool(x.classes)) for x in treatments]
+    _condition(moved, [*own, *within])
+    data.condition = moved.condition
+    data.lacking = np.where(starts == 1, np.asarray(moved.lacking), False)
+    if goal is not None:
+        data.lacking |= np.asarray(goal.lacking)
+    return Placed(data, starts[data.indices()], goal)
+
+
+def _condition(data: Dataset, columns: Sequence[Column]) -> None:
+    attach(data, columns)
+    data.lacking = np.any([missing(column) for column in columns], axis=0)
+
+
+def needs_float64(ends: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether float32 would round away some of what these ends' values hold."""
+    for end in ends:
+        low, high = np.ravel(end["low"]), np.ravel(end["high"])
+        size, spread = np.maximum(abs(low), abs(high)), high - low
+        coarse = (size * 2.0**-23 > RESOLUTION * spread) & (spread > 0)
+        if (coarse | (size > 2**24) | ((size > 0) & (size < 1e-30))).any():
+            return True
+    return False
