@@ -50,49 +50,51 @@ def role(
     """
     if is_list(column.type):
         return "list", None
-    if not is_text(column.type) and not is_number(column.type):
-        return "other", None
-    if is_text(column.type):
+    if text := is_text(column.type):
         column = column.cast(pa.large_string()) if column.type != pa.string() else column
-        if _all_words(column):
-            return "other", None
+    elif not is_number(column.type):
+        return "other", None
+    # The first cells only choose which test comes first, as each is slow where the other is quick.
+    wordy = text and matches(column[:100], NUMERIC).mean() < 0.5
+    if wordy and not _measures(column):
+        return "other", None
     held = numbers(column, decimal)
     values = held.to_numpy()
-    values = values[np.isfinite(values)]
-    whole = bool((values == np.rint(values)).all())
-    if is_text(column.type):
-        doubtful = whole or 2 * len(values) < len(column)
-        if doubtful and not _measures(column, len(values) == len(column), whole, typed):
-            return "other", None
-    elif not len(values):
+    values = values if (finite := np.isfinite(values)).all() else values[finite]
+    whole = not (values[:100] % 1).any() and bool((values == np.rint(values)).all())
+    if not text and not len(values):
+        return "other", None
+    if text and not wordy and 2 * len(values) < len(column) and not _measures(column):
+        return "other", None
+    if text and whole and _is_digits(column, finite, typed):
         return "other", None
     return "identifier" if _identifies(words(name), values, whole, len(column)) else "number", held
 
 
-def _all_words(column: pa.ChunkedArray) -> bool:
-    """Whether every cell starts with an ASCII letter, which is quick to tell."""
-    ends = pc.min_max(column).as_py().values()
-    return all(re.match("[A-Za-z]", end or "") for end in ends)
-
-
-def _measures(column: pa.ChunkedArray, sound: bool, whole: bool, typed: bool) -> bool:
-    """Whether text is a column of numbers, perhaps with codes or units that will be refused."""
-    if sound:
-        padded = pc.filter(column, pc.starts_with(column, "0"))
-        digits = typed and not matches(column, r"[.,]").any()
-        return not digits and not matches(padded, r"^0\d+$").any()
+def _measures(column: pa.ChunkedArray) -> bool:
+    """Whether text is mostly numbers, perhaps among codes or with units, which will be refused."""
+    if all(re.match("[A-Za-z]", end or "") for end in pc.min_max(column).as_py().values()):
+        return False
     counted = pc.value_counts(column.drop_null())
     cells, counts = counted.field("values"), counted.field("counts").to_numpy()
     present, numeric = ~matches(cells, MISSING), matches(cells, NUMERIC)
-    varied = numeric.sum() > FEW and 2 * numeric.sum() > present.sum()
-    if not numeric.any() or (2 * counts[numeric].sum() < counts[present].sum() and not varied):
-        # A few values such as "24 h" are labels. Many are measurements, to be refused.
-        measured = matches(cells, WITH_UNIT)
-        return bool(measured.sum() > FEW and 2 * counts[measured].sum() > counts[present].sum())
-    if not whole or matches(cells.filter(numeric), r"[.,]").any():
+    if numeric.any() and 2 * counts[numeric].sum() >= counts[present].sum():
         return True
-    digits = typed and (numeric | matches(cells, r"^\s*$")).all()
-    return not digits and not matches(cells, r"^0\d+$").any()
+    # A few values such as "24 h", or "3" among words, are labels. Many are measurements.
+    measured = (numeric | matches(cells, WITH_UNIT)).sum()
+    return bool(measured > FEW and 2 * measured > present.sum())
+
+
+def _is_digits(column: pa.ChunkedArray, sound: np.ndarray, typed: bool) -> bool:
+    """Whether whole numbers are meant as text: some have leading zeros, or all were typed so."""
+    zeros = column.filter(pc.and_(pc.starts_with(column, "0"), pc.not_equal(column, "0")))
+    if matches(zeros, r"^0\d+$").any():
+        return not matches(column, r"\d[.,]\d").any()
+    return (
+        typed
+        and not matches(column, r"[.,]").any()
+        and not matches(column.filter(~sound), r"\S").any()
+    )
 
 
 def _identifies(name: str, values: np.ndarray, whole: bool, rows: int) -> bool:
