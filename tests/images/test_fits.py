@@ -13,11 +13,11 @@ from sbridge.engine.trainer import Trainer
 from sbridge.metrics import psnr
 from sbridge.plan.defaults import resolve
 from sbridge.spaces.frame import Frame
-from sbridge.spaces.space import Affine
+from sbridge.spaces.space import Space
 from sbridge.verbs.prepare import make_job
 
 JOBS = Path(__file__).parents[2] / "jobs"
-PLAIN = Affine(np.array(0.0), np.array(1.0))
+PLAIN = Space(np.array(0.0), np.array(1.0))
 
 
 def recipe_for(shape, rows, asked):

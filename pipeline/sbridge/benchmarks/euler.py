@@ -47,7 +47,9 @@ def euler(options: Options) -> Iterator[Row]:
 
 def _translate(model: Model, rows: np.ndarray) -> np.ndarray:
     frame, spread = model.problem.frame, math.sqrt(model.problem.interpolant.eps / STEPS)
-    pieces = torch.tensor(frame.end("source").enter(rows)).split(piece_rows(CPU, rows.shape[1]))
+    pieces = torch.tensor(frame.end("source").enter(rows), dtype=torch.float32).split(
+        piece_rows(CPU, rows.shape[1])
+    )
 
     @torch.inference_mode()
     def carried(piece: int) -> torch.Tensor:

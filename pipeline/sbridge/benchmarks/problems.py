@@ -140,3 +140,65 @@ class Product(Problem):
         y = x @ self.rotation.T
         ends = [self._given(i, y[:, i], self.eps * (1 - t)) @ _GRID for i in range(self.d)]
         return (np.stack(ends, 1) - y) @ self.rotation / (1 - t)
+
+
+class Bends(Problem):
+    """A rotated chain in which each coordinate of the end follows a curve of the one before.
+
+    The potential is Π exp(-(y_{i+1} - f_i(y_i))² / 2 s²) on a grid, so the end given the start is
+    a Markov chain along the coordinates. The source is a correlated Student's t.
+    """
+
+    grid = _GRID[::5]
+
+    def __init__(self, d: int, eps: float, seed: int) -> None:
+        self.name, self.d, self.eps = "bends", d, eps
+        rng, y = np.random.default_rng([seed, d]), self.grid
+        self.rotation, turn = stats.ortho_group.rvs(d, 2, rng)
+        self.mixing = rng.uniform(0.5, 1.3, (d, 1)) * turn
+        curves = 1.2 * np.sin(rng.uniform(1, 2, (d, 1)) * y + rng.uniform(0, 7, (d, 1)))
+        self.links = np.exp(-((y - curves[1:, :, None]) ** 2) / (2 * (0.1 + 1.5 * eps))) + 1e-200
+
+    def _ahead(self, y: np.ndarray, variance: float) -> list[np.ndarray]:
+        """For each coordinate, the weight (n, grid) of its value and of all that follows it."""
+        weights: list[np.ndarray] = []
+        for axis in reversed(range(self.d)):
+            own = softmax(-((y[:, axis, None] - self.grid) ** 2) / (2 * variance), axis=1)
+            own = own * (weights[0] @ self.links[axis].T) if weights else own
+            weights.insert(0, own / own.sum(1, keepdims=True))
+        return weights
+
+    def source(self, n: int, rng: Generator) -> np.ndarray:
+        return rng.standard_normal((n, self.d)) @ self.mixing / np.sqrt(rng.gamma(6, 1 / 5, (n, 1)))
+
+    def conditional(self, x0: np.ndarray, rng: Generator) -> np.ndarray:
+        ends = []
+        for part in np.array_split(x0 @ self.rotation.T, len(x0) // 2000 + 1):
+            cells: list[np.ndarray] = []
+            for axis, ahead in enumerate(self._ahead(part, self.eps)):
+                weights = ahead * self.links[axis - 1][cells[-1]] if axis else ahead
+                cells.append(_pick(weights / weights.sum(1, keepdims=True), rng))
+            ends.append(self.grid[np.stack(cells, 1)])
+        return (np.concatenate(ends) + 5 * _CELL * (rng.random(x0.shape) - 0.5)) @ self.rotation
+
+    def moments(self, x0: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        first, *ahead = self._ahead((self.rotation @ x0)[None], self.eps)
+        # Row 0 is the law of the current coordinate, and row 1 + i that law weighted by y_i.
+        carried, products = first, np.zeros((self.d + 1, self.d))
+        for axis in range(self.d):
+            if axis:
+                step = self.links[axis - 1] * ahead[axis - 1]
+                carried = carried @ (step / step.sum(1, keepdims=True))
+            carried = np.vstack([carried, carried[0] * self.grid])
+            products[: axis + 2, axis] = carried @ self.grid
+        mean, square = products[0], products[1:] + np.triu(products[1:], 1).T
+        covariance = square - np.outer(mean, mean) + np.eye(self.d) * (5 * _CELL) ** 2 / 12
+        return mean @ self.rotation, self.rotation.T @ covariance @ self.rotation
+
+    def drift(self, x: np.ndarray, t: float) -> np.ndarray:
+        y = x @ self.rotation.T
+        laws = self._ahead(y, self.eps * (1 - t))
+        for axis, link in enumerate(self.links):
+            ahead = laws[axis + 1]
+            laws[axis + 1] = laws[axis] / (ahead @ link.T) @ link * ahead
+        return (np.stack(laws, 1) @ self.grid - y) @ self.rotation / (1 - t)

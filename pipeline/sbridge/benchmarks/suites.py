@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sbridge.benchmarks import accuracy, euler, speed
+from sbridge.benchmarks import accuracy, climate, euler, speed
 from sbridge.benchmarks.accuracy import Options, Row
 from sbridge.errors import InputError
 
@@ -28,6 +28,7 @@ SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
     "mixture": accuracy.mixture,
     "products": accuracy.products,
     "cells": accuracy.cells,
+    "climate": climate.climate,
     "race": accuracy.race,
     "kernels": partial(_call, "kernels:kernels"),
     "methods": partial(_call, "methods:gaussians"),

@@ -19,6 +19,6 @@ from sbridge.core.mixture import MixtureDrift, Potential
 from sbridge.core.mlp import MLP, VectorDrift
 from sbridge.core.paths import Interpolant
 from sbridge.core.references import Reference, reference
-from sbridge.core.samplers import denoise, heun, hybrid, posterior, simulate, with_noise
+from sbridge.core.samplers import denoise, heun, hybrid, posterior, remixed, simulate
 from sbridge.core.shaped import ShapedDrift
 from sbridge.core.unet import UNet

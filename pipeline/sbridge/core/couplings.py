@@ -8,7 +8,8 @@ from torch import Generator, Tensor
 from sbridge.errors import RunError
 
 MARGINAL_TOLERANCE = 0.02  # L1; drawing a block's pairs from the plan errs by much more
-CORNER = 512  # rows a side
+CORNER = 512  # rows a side, at most
+OVERSHOOT = 0.8
 DEEPEST = 40  # a kernel is cut off at e^-40: smaller entries would be slow subnormal numbers
 
 
@@ -32,8 +33,8 @@ def entropic_plan(cost: Tensor, eps: float) -> Tensor:
         return cost.new_tensor(plan), cost.new_tensor(found["v"])
 
     with warnings.catch_warnings(action="ignore"):  # the marginals are checked instead
-        if eps > 0 and min(cost.shape) >= 2 * CORNER:
-            plan, error = _sinkhorn(cost, eps, exact(cost[:CORNER, :CORNER])[1], 300)
+        if eps > 0 and (corner := min(*cost.shape, 4 * CORNER) // 4) >= CORNER // 8:
+            plan, error = _sinkhorn(cost, eps, exact(cost[:corner, :corner])[1], 300)
             if error <= MARGINAL_TOLERANCE:
                 return plan
         plan, v = exact(cost)
@@ -52,14 +53,20 @@ def _sinkhorn(cost: Tensor, eps: float, v: Tensor, most: int) -> tuple[Tensor, f
     They are extended to all rows and columns, and subtracted in the log domain. Every row and
     column of the kernel then peaks at 1, so no eps makes it underflow.
     """
-    import ot
-
     reduced = cost - (cost[:, : len(v)] - v).amin(1, keepdim=True)
     reduced -= reduced.amin(0)
     exponent = reduced.clamp_(0, 2 * eps * DEEPEST).div_(2 * eps).float()
-    a, b = (exponent.new_full((n,), 1 / n) for n in cost.shape)
-    enough = MARGINAL_TOLERANCE / 2 / len(b) ** 0.5
-    plan = ot.sinkhorn(a, b, exponent, 1.0, numItermax=most, stopThr=enough)
+    kernel, (n, m) = (-exponent).exp_(), cost.shape
+    right = kernel.new_ones(m)
+    for step in range(most):
+        left = (n * (kernel @ right)).reciprocal_()
+        shares = m * right * (left @ kernel)
+        if step % 5 == 0 and (shares - 1).abs().mean() < MARGINAL_TOLERANCE / 2:
+            break
+        # Over-relaxed steps converge several times as fast, once they are small.
+        right *= (shares * shares.clamp(0.5, 2) ** OVERSHOOT).reciprocal_()
+    plan = kernel.mul_(right)
+    plan /= n * plan.sum(1, keepdim=True)
     plan[exponent > DEEPEST - 1e-3] = 0  # so that any mass that was cut off shows as a miss
     return plan, _miss(plan)
 

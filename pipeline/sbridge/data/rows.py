@@ -25,6 +25,14 @@ class Rows:
         """The same rows with other values."""
         return replace(self, values=values)
 
+    def resampled(self, rng: np.random.Generator, n: int | None = None) -> Self:
+        """Weighted rows as n unweighted ones, each as often as its weight asks to within one."""
+        if self.weight is None:
+            return self
+        n, sums = n or len(self), self.weight.cumsum(dtype=np.float64)
+        chosen = np.searchsorted(sums, (np.arange(n) + rng.random()) * (sums[-1] / n), "right")
+        return replace(self, weight=None)[rng.permutation(chosen.clip(max=len(self) - 1))]
+
     def arrays(self) -> dict[str, np.ndarray]:
         """Under the names that a run stores them by."""
         named = {"x": self.values, "condition": self.condition, "weight": self.weight}

@@ -3,7 +3,8 @@
 Each round inherits the last one's fitting error, and the pull back to the marginals is only as
 strong as sigma². On real data with a small sigma, plain BM² and IMF so walk away from the target.
 Real pairs have exact marginals but a blurred coupling. Their share of a batch therefore rises
-while simulated ends miss the real ones by more than a tolerance, and falls otherwise.
+while simulated ends miss the real ones by more than sampling noise and a tolerance, and falls
+otherwise.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ GAIN = 0.015
 LARGEST_RISE = 6.0  # tolerances, in one round
 SLACK = 0.03  # how far below zero the level may sink, so that sampling noise does not raise it
 SLICES = 64
+NOISE = 0.8  # n times the gap's standard deviation, in one dimension
 
 
 def marginal_gap(simulated: np.ndarray, real: np.ndarray, rng: np.random.Generator) -> float:
@@ -28,6 +30,13 @@ def marginal_gap(simulated: np.ndarray, real: np.ndarray, rng: np.random.Generat
     inside_x, inside_y, pooled = map(_summed_distances, (x, y, np.hstack([x, y])))
     between = (pooled - inside_x - inside_y) * (n - 1) / n
     return (between - inside_x - inside_y) / (2 * inside_y + 1e-9)
+
+
+def gap_noise(real: np.ndarray, rng: np.random.Generator) -> float:
+    """The standard deviation of `marginal_gap` between two samples of this law and size."""
+    flat = real.reshape(len(real), -1)
+    covariance = np.cov(rng.standard_normal((SLICES, flat.shape[1])) @ flat[:1024].T)
+    return NOISE * float(np.linalg.norm(covariance) / (np.trace(covariance) + 1e-9)) / len(real)
 
 
 def _summed_distances(points: np.ndarray) -> float:

@@ -62,7 +62,7 @@ class Batches:
         share: float,
     ) -> None:
         self._problem, self._drift, self._direction = problem, drift, direction
-        self._width = problem.schema.width
+        self._width = problem.bridged.width
         self._fresh = sum(len(shard["x0"]) for shard in shards)
         rows = self._fresh // len(shards)
         self._skipped, self._whole = indices.start * rows, count * rows

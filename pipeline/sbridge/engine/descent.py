@@ -1,7 +1,9 @@
-"""Gradient descent on the matching loss: AdamW's state, the averaged weights, and the steps."""
+"""Gradient descent on the matching loss: the optimiser's state, the EMA weights, and the steps."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch.optim.adamw import adamw
 
 from sbridge.core.direction import Direction
 from sbridge.core.loss import matching_loss
+from sbridge.core.muon import orthogonalised
 from sbridge.engine.batches import Batches
 from sbridge.engine.model import Arrays, Model
 from sbridge.errors import RunError
@@ -17,7 +20,9 @@ from sbridge.plan.rounds import Round
 
 OPTIMISER = "optimiser/"
 MOMENTS = ("exp_avg", "exp_avg_sq", "step")
-WARM_STEPS = 30
+WARM_STEPS = {"adamw": 30, "muon": 10}
+SMALL = 64  # up to this side, products are quicker in float32
+MOMENTUM, MUON_SIZE = 0.9, 0.4
 
 
 class Descent:
@@ -30,9 +35,10 @@ class Descent:
     def __init__(self, model: Model, average: Model, rank: int = 0, world: int = 1) -> None:
         self._model, self._rank, self._world = model, rank, world
         self._averages = dict(zip(model.parameters(), average.parameters(), strict=True))
-        self._moments = {
+        self._moments: dict[Tensor, tuple[Tensor, Tensor, Tensor]] = {
             p: (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in self._averages
         }
+        self._plain = {p for name, p in model.named_parameters() if not name.endswith(".weight")}
         self.stopping = threading.Event()  # set from another thread to abandon the round
 
     def run(
@@ -57,7 +63,8 @@ class Descent:
                     loss.backward()
                     total += loss.detach()
             count, (first, last) = done + step + 1, round_.rates
-            rate = (first + (last - first) * step / round_.steps) * min(count / WARM_STEPS, 1)
+            warmth = min(count / WARM_STEPS[train.optimiser], 1)
+            rate = (first + (last - first) * step / round_.steps) * warmth
             self._update(parameters, rate, max(1 - train.average, 4 / (3 + count)))
         self._sum_over_ranks([totals])
         losses = (2 * totals / round_.steps).tolist()
@@ -68,11 +75,39 @@ class Descent:
         reached = {p: p.grad for p in parameters if p.grad is not None}
         weights, gradients = list[Tensor](reached), list(reached.values())
         self._sum_over_ranks(gradients)
-        means, squares, counts = map(list, zip(*map(self._moments.get, reached), strict=True))
+        train = self._model.problem.recipe.train
+        groups: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
+        for p in reached:
+            is_matrix = train.optimiser == "muon" and p.ndim == 2 and p not in self._plain
+            groups[tuple(sorted(p.shape)) if is_matrix else None].append(p)
+        for shape, group in groups.items():
+            (self._adamw if shape is None else self._muon)(group, rate, train.weight_decay)
+        torch._foreach_lerp_([self._averages[p] for p in reached], weights, pull)
+        for parameter in reached:
+            parameter.grad = None
+
+    def _muon(self, weights: list[Tensor], rate: float, decay: float) -> None:
+        """For matrices of one shape, but for transposing. Steps are about as long as AdamW's."""
+        gradients, means = (
+            [cast(Tensor, p.grad) for p in weights],
+            [self._moments[p][0] for p in weights],
+        )
+        torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
+        ahead = torch._foreach_lerp(gradients, means, MOMENTUM)
+        wide = torch.stack([x if len(x) <= len(x.T) else x.T for x in ahead])
+        precision = self._model.drift(Direction.FORWARD).precision
+        found = orthogonalised(wide, precision if wide.shape[2] > SMALL else torch.float32)
+        steps = [x if len(p) <= len(p.T) else x.T for p, x in zip(weights, found, strict=True)]
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        torch._foreach_add_(weights, steps, alpha=-MUON_SIZE * rate * wide.shape[2] ** 0.5)
+
+    def _adamw(self, weights: list[Tensor], rate: float, decay: float) -> None:
+        gradients = [cast(Tensor, p.grad) for p in weights]
+        means, squares, counts = map(list, zip(*(self._moments[p] for p in weights), strict=True))
         adamw(
             *(weights, gradients, means, squares, [], counts),
             lr=rate,
-            weight_decay=self._model.problem.recipe.train.weight_decay,
+            weight_decay=decay,
             beta1=0.9,
             beta2=0.99,
             eps=1e-8,
@@ -80,9 +115,6 @@ class Descent:
             amsgrad=False,
             maximize=False,
         )
-        torch._foreach_lerp_([self._averages[p] for p in reached], weights, pull)
-        for parameter in reached:
-            parameter.grad = None
 
     def _sum_over_ranks(self, tensors: list[Tensor]) -> None:
         """One flat sum in a fixed order, so that a restart cannot change the rounding."""

@@ -41,13 +41,28 @@ class RealRows:
 
     def held_out(self, end: str, rng: Generator) -> Rows:
         if end in self._problem.inputs:
-            return self._read(f"held-{end}", 0)
-        return noise_like(self._read("held-target", 0), rng)
+            return self._read(f"held-{end}", 0).resampled(rng)
+        return noise_like(self.held_out("target", rng), rng)
 
     def draw(self, end: str, n: int, rng: Generator) -> Rows:
-        """n training rows. None comes twice before all have come once."""
+        """n training rows. Unless they have weights, none comes twice before all have come once."""
         if end not in self._problem.inputs:
             return noise_like(self.draw("target", n, rng), rng)
+        return self._seen(self._gathered(end, n, rng, weighted=True), end, rng)
+
+    def stored(self, end: str, n: int, rng: Generator) -> Rows:
+        """n training rows as they are stored, with their weights."""
+        return self._gathered(end, n, rng, weighted=False)
+
+    def available(self, end: str) -> float:
+        """How many rows can be drawn before any repeats."""
+        return self.count(end)
+
+    def _seen(self, rows: Rows, end: str, rng: Generator) -> Rows:
+        """The rows as training sees them."""
+        return rows
+
+    def _gathered(self, end: str, n: int, rng: Generator, weighted: bool) -> Rows:
         blocks = rng.permutation(block_count(self._problem, end))
         parts: list[Rows] = []
         rows = self.count(end) / len(blocks)
@@ -55,6 +70,7 @@ class RealRows:
         quota = math.ceil(n / min(len(blocks), 2 * math.ceil(n / rows)))
         while n > 0:
             block = self._read(f"data-{end}", int(blocks[len(parts) % len(blocks)]))
+            block = block.resampled(rng) if weighted else block
             count = min(n, quota, len(block))
             parts.append(block[rng.choice(len(block), count, replace=False)])
             n -= count
@@ -68,14 +84,18 @@ class RealRows:
         """
         if self._problem.schema.condition_width or "source" not in self._problem.inputs:
             return self.partners(self.draw("source", n, rng), "target", rng)
-        return self._stretch("source", turn * n, n), self._stretch("target", turn * n, n)
+        source, target = (
+            self._seen(self._stretch(end, turn * n, n, rng), end, rng)
+            for end in Direction.FORWARD.ends
+        )
+        return source, target
 
-    def _stretch(self, end: str, first: int, n: int) -> Rows:
+    def _stretch(self, end: str, first: int, n: int, rng: Generator) -> Rows:
         """Part of an endless walk through the blocks, which shuffles a block at each visit."""
         blocks, parts = block_count(self._problem, end), []
         visit, skipped = divmod(first, self.count(end) // blocks)
         while n > 0:
-            block = self._read(f"data-{end}", visit % blocks)
+            block = self._read(f"data-{end}", visit % blocks).resampled(rng)
             order = self._order(end, visit, len(block))
             parts.append(block[order[skipped : skipped + n]])
             visit, skipped, n = visit + 1, 0, n - len(parts[-1])
@@ -126,7 +146,7 @@ class RealRows:
             return rows, self.draw(end, len(rows), rng)
         if end not in self._problem.inputs:
             return rows, noise_like(rows, rng)
-        enough = max(len(rows), min(CANDIDATES, 2**24 // self._problem.schema.width))
+        enough = max(len(rows), min(CANDIDATES, 2**24 // self._problem.bridged.width))
         offered = self.draw(end, min(self.count(end), enough), rng)
         conditions = np.asarray(offered.condition)
         if not self.labelled:

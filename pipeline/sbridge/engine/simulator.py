@@ -10,10 +10,10 @@ from numpy.random import Generator
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream, torch_stream
 from sbridge.data.rows import Rows
-from sbridge.engine.anchor import marginal_gap
+from sbridge.engine.anchor import gap_noise, marginal_gap
 from sbridge.engine.hardware import Hardware
 from sbridge.engine.model import AVERAGE, Model
-from sbridge.engine.rows import RealRows
+from sbridge.engine.smoothed import SmoothedRows
 from sbridge.engine.transport import transport
 from sbridge.errors import RunError
 from sbridge.methods.couplings import Order
@@ -31,7 +31,7 @@ class Simulator:
     def __init__(self, run: Run, hardware: Hardware) -> None:
         self._run, self._hardware = run, hardware
         self._problem = Problem.from_header(run.header)
-        self._real = RealRows(run, self._problem)
+        self._real = SmoothedRows(run, self._problem)
         self._model = Model(self._problem).on(hardware).compiled(hardware).eval()
         self._version: int | None = None
 
@@ -71,9 +71,9 @@ class Simulator:
         return self._run.shards.write(generation.name, index, arrays, facts)
 
     def _gap(self, simulated: Rows, end: str, rng: Generator) -> float:
-        n = min(len(simulated), self._real.count("source"), self._real.count("target"))
+        n = int(min(len(simulated), *map(self._real.available, Direction.FORWARD.ends)))
         ours, real = self._real.partners(simulated[:n], end, rng)
-        return marginal_gap(_joint(ours), _joint(real), rng)
+        return marginal_gap(_joint(ours), _joint(real), rng) - gap_noise(_joint(real), rng)
 
 
 def _joint(rows: Rows) -> np.ndarray:

@@ -12,33 +12,41 @@ from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.model import LARGEST_ROTATED, Model
 from sbridge.engine.rows import RealRows
+from sbridge.engine.smoothed import SmoothedRows
 from sbridge.methods.drifts import End
+from sbridge.methods.networks import Hints
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
+DRAWS = 30  # from a law, for each row that it was fitted to
 MOST_VALUES = 2**24  # of each end go into its moments
 
 
 def initial_model(run: Run, problem: Problem) -> Model:
-    model, real = Model(problem), RealRows(run, problem)
-    rng, size = numpy_stream(problem.recipe.seed, "moments"), problem.schema.width
+    model, real = Model(problem), SmoothedRows(run, problem)
+    rng, size = numpy_stream(problem.recipe.seed, "moments"), problem.bridged.width
     most = max(MOST_VALUES // size, 64)
     if problem.recipe.paired:
         pairs = real.paired(min(real.count("source"), most), rng)
         rows = dict(zip(("source", "target"), pairs, strict=True))
     else:
-        rows = {end: real.draw(end, min(real.count(end), most), rng) for end in problem.inputs}
+        many = {
+            end: min(real.available(end), DRAWS * real.count(end), most) for end in problem.inputs
+        }
+        rows = {end: real.draw(end, int(n), rng) for end, n in many.items()}
     # Large images are too few here to give each pixel its own moments, so a channel shares them.
     pooled = problem.recipe.network.kind == "unet" and size > LARGEST_ROTATED
-    pool = partial(_by_channel, channels=problem.schema.shape[0] if pooled else size)
+    pool = partial(_by_channel, channels=problem.bridged.shape[0] if pooled else size)
     ends = {end: centred(*_tensors(each), pool) for end, each in rows.items()}
+    found = [law.directions for laws in real.laws.values() for law, _ in laws.values()]
+    directions = torch.cat([torch.empty(0, size), *found])
     for direction in model.directions:
         drift, paired = model.drift(direction), problem.recipe.paired
         start, finish = map(ends.get, direction.ends)
         start, finish, carry = problem.method.drift.base(start, finish, paired, pool)
         moments = (_moments(end, drift.base, pool) for end in (start, finish))
         drift.base.fit(next(moments), next(moments), problem.interpolant.eps, carry)
-        problem.network.place(drift, partial(_draws, real, direction, rng), rng)
+        problem.network.place(drift, Hints(partial(_draws, real, direction, rng), directions), rng)
     return model
 
 

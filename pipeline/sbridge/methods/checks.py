@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sbridge.errors import Faults, InputError, refuse_first
-from sbridge.methods.couplings import GUIDED, OT, PAIRED, REFERENCE
+from sbridge.methods.couplings import GUIDED, INDEPENDENT, OT, PAIRED, REFERENCE
 from sbridge.methods.networks import NETWORKS, Spec, network_named
 from sbridge.methods.recipe import Recipe
 from sbridge.methods.table import METHODS, Method, first_coupling, method_named
@@ -54,6 +54,8 @@ def _coupling_faults(recipe: Recipe, method: Method, from_noise: bool) -> Faults
         "bridge-matching or diffusion, with no pairs.": from_noise and needs_rows,
         f"{name} learns from known pairs. Give rows in matching order with --paired, or name "
         "the column that matches them with --key.": start == PAIRED.name and not recipe.paired,
+        f"{name} reproduces the pairs that it is given, and there are none. Add --paired or --key, "
+        "or use bm2.": start == INDEPENDENT.name and method.drift.sees_origin,
         f"{name} does not take fully paired rows. Leave out --paired and --key, or use "
         "bridge-matching, augmented, i2sb or ddbm.": recipe.paired and PAIRED not in method.starts,
         f"coupling.start is {start}, which would ignore the pairs. Leave it out, or leave out "
@@ -80,8 +82,9 @@ def _training_faults(recipe: Recipe, method: Method) -> Faults:
     name, train = recipe.method, recipe.train
     both_ways = method.schedule.coupled or method.sampler.both_ways
     return {
-        "coupling.warmup is 1, so ipf would never train the forward direction. Lower "
-        "it.": recipe.coupling.start == REFERENCE.name and recipe.coupling.warmup == 1,
+        f"Every round is a warm-up, so {name} would never train the forward direction. Raise "
+        "--rounds, or lower coupling.warmup.": recipe.coupling.start == REFERENCE.name
+        and recipe.warm_rounds(recipe.rounds) >= recipe.rounds,
         f"train.reverse is off, but {name} needs both directions.": both_ways and not train.reverse,
         f"train.batch is {train.batch}, which train.accumulate = {train.accumulate} does not "
         "divide.": train.batch % train.accumulate > 0,

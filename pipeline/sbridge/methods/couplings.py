@@ -26,7 +26,8 @@ class Real(Protocol):
 
     labelled: bool
 
-    def count(self, end: str) -> int: ...
+    def available(self, end: str) -> float: ...
+    def copula(self, n: int, rng: Generator) -> Pairs: ...
     def draw(self, end: str, n: int, rng: Generator) -> Rows: ...
     def partners(self, rows: Rows, end: str, rng: Generator) -> Pairs: ...
     def unpaired(self, turn: int, n: int, rng: Generator) -> Pairs: ...
@@ -104,7 +105,7 @@ def _ot_lessons(recipe: Recipe, version: int, pool: Pool, warm: int) -> Lessons:
 def _transported(order: Order, aim: Callable[[Rows], Rows] = lambda rows: rows) -> Pairs:
     """Entropic OT on blocks of rows. `aim` says where source rows count as standing."""
     real, generation, rng = order.real, order.generation, order.rng
-    block = min(order.recipe.coupling.block, real.count("source"), real.count("target"))
+    block = int(min(order.recipe.coupling.block, *map(real.available, order.direction.ends)))
     count, pairs = math.ceil(order.n / block), []
     first = ((generation.serial - 1) * generation.shards + order.shard) * count
     for turn in range(first, first + count):
@@ -150,6 +151,7 @@ def _cost(first: Rows, second: Rows) -> torch.Tensor:
 INDEPENDENT = Coupling("independent", _independent)
 OT = Coupling("ot", _transported, _ot_lessons, ("coupling.block",))
 GUIDED = Coupling("guided", _guided, reads=("coupling.block",))
+COPULA = Coupling("copula", lambda order: order.real.copula(order.n, order.rng))
 PAIRED = Coupling("paired", lambda order: order.real.paired(order.n, order.rng))
 REFERENCE = Coupling("reference", _reference, _reference_lessons)
 NOISE = Coupling("noise", _noise, _both_ways("noise", lambda way: way))

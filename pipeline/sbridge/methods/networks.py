@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
@@ -23,6 +24,7 @@ from sbridge.methods.recipe import Recipe
 from sbridge.methods.samplers import Walk, exact
 from sbridge.methods.table import Method, method_named
 
+AIMED, UNITS_A_DIRECTION, JITTER = 1.0, 16, 0.1
 CLUSTERED_ROWS = 4096
 
 
@@ -47,11 +49,18 @@ class Spec(NamedTuple):
         return input_shape(shape, self.sees_origin), shape, self.told, network.width, network.depth
 
 
+class Hints(NamedTuple):
+    """`draw` gives n rows of the start and of the finish. See `Smoothing` for the directions."""
+
+    draw: Callable[[int], list[Tensor]]
+    directions: Tensor
+
+
 @dataclass(frozen=True)
 class Network:
     """`drift` takes a row's shape and gives the class that wraps a `body`.
 
-    `place` sets a new drift's weights from rows of its ends, which it asks for by number. `walk`
+    `place` sets a new drift's weights from hints. `walk`
     replaces the method's own sampler, and `settings` the defaults for n rows.
     """
 
@@ -61,7 +70,7 @@ class Network:
     spatial: bool = False
     path: type[Interpolant] = Interpolant
     walk: Walk | None = None
-    place: Callable[[Drift, Callable[[int], list[Tensor]], Generator], None] = lambda *_: None
+    place: Callable[[Drift, Hints, Generator], None] = lambda *_: None
     settings: Callable[[Method, int], Mapping[str, Any]] = lambda *_: {}
     faults: Callable[[Spec], Faults] = lambda _: {}
 
@@ -72,8 +81,23 @@ def _mlp(spec: Spec) -> nn.Module:
     return MLP(size, CLOCK_SIZE, context, network.width, network.depth, network.potential)
 
 
-def _place_components(drift: Drift, draw: Callable[[int], list[Tensor]], rng: Generator) -> None:
-    x0, x1 = draw(CLUSTERED_ROWS)
+def _aim_units(drift: Drift, hints: Hints, rng: Generator) -> None:
+    """Point the first layer along the directions in which the ends are not Gaussian.
+
+    From random weights, finding those directions is the slowest part of training.
+    """
+    weight, gains = cast(MLP, drift.body).first.weight.data, hints.directions.norm(dim=1)
+    count = min(int(AIMED * len(weight)), UNITS_A_DIRECTION * int((gains > 0).sum()))
+    if count:
+        shares = gains.sqrt().cumsum(0) / gains.sqrt().sum()
+        chosen = torch.searchsorted(shares, (torch.arange(count) + 0.5) / count)
+        lengths = weight.new_tensor(rng.uniform(1, 2, count) * rng.choice([-1, 1], count))
+        aimed = drift.base.rotate(hints.directions[chosen]) * (lengths / gains[chosen])[:, None]
+        weight[:count] = aimed + JITTER * weight[:count]
+
+
+def _place_components(drift: Drift, hints: Hints, rng: Generator) -> None:
+    x0, x1 = hints.draw(CLUSTERED_ROWS)
     given, potential = drift.given(None, x0), cast(MixtureDrift, drift).potential
     y0, y1 = given.enter(x0, 0).numpy(), given.enter(x1, 1).numpy()
     potential.assign(*first_components(y0, y1, len(potential.weight), potential.eps, rng))
@@ -114,7 +138,9 @@ def _shaped(shape: tuple[int, ...]) -> Callable[..., Drift]:
 
 
 NETWORKS = {
-    "mlp": Network(_mlp, lambda _: VectorDrift, ("network.depth", "network.potential")),
+    "mlp": Network(
+        _mlp, lambda _: VectorDrift, ("network.depth", "network.potential"), place=_aim_units
+    ),
     "unet": Network(
         lambda spec: UNet(*spec.shaped, spec.recipe.network.patch),
         _shaped,

@@ -1,11 +1,12 @@
 """The recipe: the settings that fix a result. One that is not given is chosen from the data."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from sbridge.core.direction import Direction
-from sbridge.settings import flatten
+from sbridge.settings import flatten, validate
 
 AUTO: Any = None  # stands for a value that `defaults.resolve` always fills in
 Count = Annotated[int, Field(ge=1)]
@@ -53,6 +54,8 @@ class TrainSettings(Settings):
     """Pieces that a batch is computed in. More pieces need less memory."""
     lr: Annotated[float, Field(gt=0)] = AUTO
     """The peak learning rate. It falls in a straight line to zero."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """New fits take muon for mlp's matrices."""
     alpha: float = Field(1.0, gt=0, le=1)
     """Multiplies the rate after the warm-up: the step size α of alpha-dsbm."""
     weight_decay: float = Field(0.01, ge=0)
@@ -104,7 +107,7 @@ class InitSettings(Settings):
 
 class Recipe(Settings):
     method: str = "bm2"
-    """What to fit: see docs/methods.md."""
+    """What to fit: see docs/methods.md. With pairs, the default is augmented."""
     sigma: Annotated[float, Field(ge=0)] = AUTO
     """The reference's noise over unit time, in the data's units."""
     seed: int = Field(0, ge=0)
@@ -117,6 +120,8 @@ class Recipe(Settings):
     """One scale for all features, or each column standardised."""
     preset: Literal["cpu", "gpu"] | None = None
     """Sizes the network and the training for images. Chosen by whether this machine has a GPU."""
+    smoothing: Share = 0.0
+    """Multiplies the share of training rows that are drawn from a smoothed law. New fits take 1."""
     held_out: Annotated[int, Field(ge=2)] = AUTO
     """Rows of each end that are kept out of training, for the scores."""
     reference: ReferenceSettings = ReferenceSettings()
@@ -129,6 +134,13 @@ class Recipe(Settings):
     @property
     def directions(self) -> tuple[Direction, ...]:
         return tuple(Direction)[: 1 + self.train.reverse]
+
+    def warm_rounds(self, total: int) -> int:
+        return max(1, round(self.coupling.warmup * total))
+
+    def but(self, settings: Mapping[str, Any]) -> "Recipe":
+        """With some dotted settings changed."""
+        return validate(Recipe, self.model_dump(mode="json"), settings)
 
     def asked(self) -> dict[str, Any]:
         """The recipe's settings that were given, under dotted keys."""

@@ -7,6 +7,7 @@ from typing import Any
 from sbridge.errors import InputError
 from sbridge.methods import samplers
 from sbridge.methods.couplings import (
+    COPULA,
     GUIDED,
     INDEPENDENT,
     INHERITED,
@@ -76,7 +77,7 @@ def method_named(name: str) -> Method:
 
 
 def coupling_named(name: str) -> Coupling:
-    every = (INHERITED, *(start for method in METHODS.values() for start in method.starts))
+    every = (INHERITED, COPULA, *(start for method in METHODS.values() for start in method.starts))
     return next(coupling for coupling in every if coupling.name == name)
 
 

@@ -6,8 +6,8 @@ The plan names the weights behind every generation, so timing cannot change a re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sbridge.methods.couplings import OT
-from sbridge.methods.lessons import Generation, Lesson
+from sbridge.methods.couplings import COPULA, OT
+from sbridge.methods.lessons import Generation, Lesson, fresh
 from sbridge.methods.recipe import Recipe
 from sbridge.methods.table import first_coupling, method_named
 
@@ -32,7 +32,7 @@ class Round:
 def schedule(recipe: Recipe, totals: Sequence[int]) -> list[Round]:
     """The rounds of a run that was planned for totals[0] rounds and extended to each later one."""
     iterate, first = method_named(recipe.method).schedule.lessons, first_coupling(recipe)
-    warm = max(1, round(recipe.coupling.warmup * totals[0])) if iterate else 0
+    warm = recipe.warm_rounds(totals[0]) if iterate else 0
     pool = _pool(recipe, warm)
     if recipe.init.weights and recipe.coupling.warmup == 0:
         warm = 0  # a round on the first coupling would undo what the weights have learnt
@@ -57,6 +57,8 @@ def schedule(recipe: Recipe, totals: Sequence[int]) -> list[Round]:
 def _pool(recipe: Recipe, warm: int) -> tuple[Generation, ...]:
     """OT pairs, made a little each round while the simulators have nothing else to do."""
     coupling = recipe.coupling
+    if coupling.start == COPULA.name:
+        return (fresh(recipe, COPULA.name, 0),) if coupling.anchor else ()
     if not warm or (coupling.start != OT.name and not coupling.anchor):
         return ()
     count = max(min(warm - 1, coupling.pool, LARGEST_POOL), 1)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
+from sbridge.engine.choices import choices
 from sbridge.engine.executor import Executor, LocalExecutor
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.engine.ingest import ingest, ingest_known
@@ -15,6 +16,7 @@ from sbridge.engine.inherit import copy_couplings, inherited_model, require_inhe
 from sbridge.engine.loop import Loop
 from sbridge.engine.model import Model
 from sbridge.engine.rows import DamagedData
+from sbridge.engine.smoothed import fit_laws
 from sbridge.engine.start import initial_model
 from sbridge.engine.trainer import untrained_state
 from sbridge.errors import InputError, RunError
@@ -23,7 +25,7 @@ from sbridge.model.loading import model_of
 from sbridge.model.timeline import Timeline, is_chain, legs_of
 from sbridge.plan.job import GAUSSIAN, Deployment, Job
 from sbridge.plan.problem import Problem
-from sbridge.plan.rounds import Round
+from sbridge.plan.rounds import Round, schedule
 from sbridge.settings import is_path, validate
 from sbridge.storage.records import Record
 from sbridge.storage.run import Location, Run
@@ -211,14 +213,14 @@ def _continue(
             try:
                 if run.version() is None:
                     _begin(run, problem, inputs())
-                _train(run, problem.rounds(totals), deployment, executor, mirror)
+                _train(run, _planned(run, problem), deployment, executor, mirror)
             except DamagedData as damage:
                 log.warning("%s Copying the input again.", damage)
                 try:
                     _copy_inputs(run, problem, inputs())
                 except InputError as error:
                     raise RunError(f"{damage} {error}") from None
-                _train(run, problem.rounds(totals), deployment, executor, mirror)
+                _train(run, _planned(run, problem), deployment, executor, mirror)
 
 
 def _copy_inputs(run: Run, problem: Problem, prepared: Prepared) -> None:
@@ -228,14 +230,22 @@ def _copy_inputs(run: Run, problem: Problem, prepared: Prepared) -> None:
         ingest(run, problem, end, data)
     if problem.recipe.init.couplings:
         copy_couplings(run, problem.recipe.init.couplings)
+    with limited_threads(1):  # so that the driver's core count cannot change a bit
+        fit_laws(run, problem)
+
+
+def _planned(run: Run, problem: Problem) -> list[Round]:
+    return schedule(problem.recipe.but(run.record(0).get("choices", {})), run.totals())
 
 
 def _begin(run: Run, problem: Problem, prepared: Prepared) -> None:
     _copy_inputs(run, problem, prepared)
-    with limited_threads(1):  # so that the driver's core count cannot change a bit
+    with limited_threads(1):
         parent = problem.recipe.init.weights
         model = inherited_model(problem, parent) if parent else initial_model(run, problem)
-    run.commit_round(0, {"metrics": {}, "steps": 0}, untrained_state(model))
+    run.commit_round(
+        0, {"metrics": {}, "steps": 0, "choices": choices(run, problem)}, untrained_state(model)
+    )
 
 
 def _executor(run: Run, deployment: Deployment) -> AbstractContextManager[Executor]:

@@ -1,0 +1,112 @@
+"""The rows that training sees: real ones, and draws from a law that was chosen for each end.
+
+A network that meets the same few rows again and again learns their accidents. Fresh draws never
+repeat, so no length of training can memorise them.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from sbridge.core.direction import Direction
+from sbridge.core.randomness import numpy_stream
+from sbridge.data.rows import Rows
+from sbridge.engine.rows import RealRows
+from sbridge.laws.choice import Smoothing, choose
+from sbridge.laws.copula import copula_pairs
+from sbridge.plan.problem import Problem
+from sbridge.storage.run import Run
+
+MOST_ROWS, MOST_VALUES = 20_000, 2**20  # of an end that is smoothed; more need no smoothing
+GLANCE = 4000  # rows of a larger end, whose law gives only directions
+MOST_GROUPS, SMALLEST_GROUP = 32, 8
+HALF_REAL = 500  # rows at which half the draws are real ones, if a law is not whole
+
+Key = tuple[float, ...]
+
+
+class Smoother(NamedTuple):
+    smoothing: Smoothing
+    share: float  # of the draws
+
+
+def fit_laws(run: Run, problem: Problem) -> None:
+    """Write "data-law-END": a shard for each condition, if those are few enough to be groups."""
+    if problem.recipe.smoothing:
+        with ThreadPoolExecutor() as threads:
+            found = list(
+                threads.map(partial(_laws, RealRows(run, problem), problem), problem.inputs)
+            )
+        for end, laws in zip(problem.inputs, found, strict=True):
+            for index, (key, (law, share)) in enumerate(laws.items()):
+                run.shards.write(
+                    f"data-law-{end}", index, law.arrays(), {"condition": key, "share": share}
+                )
+
+
+def _laws(real: RealRows, problem: Problem, end: str) -> dict[Key, Smoother]:
+    rng, count = numpy_stream(problem.recipe.seed, "law", end), real.count(end)
+    few = count <= min(MOST_ROWS, MOST_VALUES // problem.bridged.width)
+    rows, laws = real.stored(end, count if few else min(count, GLANCE), rng), {}
+    groups = _groups(rows)
+    for key, which in groups if len(groups) <= MOST_GROUPS else ():
+        if len(which) >= SMALLEST_GROUP:
+            aside = max(len(which) // 4, 3)
+            first, second, every = (
+                torch.from_numpy(rows[part].resampled(rng).values).flatten(1)
+                for part in (which[aside:], which[:aside], which)
+            )
+            found = choose(first, second, every, rng)
+            share = 1.0 if found.whole else HALF_REAL / (HALF_REAL + len(which))
+            laws[key] = Smoother(found, few * share * problem.recipe.smoothing)
+    return laws
+
+
+def _groups(rows: Rows) -> list[tuple[Key, np.ndarray]]:
+    """Each distinct condition, and the rows that have it."""
+    if rows.condition is None:
+        return [((), np.arange(len(rows)))]
+    keys, which, counts = np.unique(rows.condition, False, True, True, axis=0)
+    members = np.split(np.argsort(which, kind="stable"), np.cumsum(counts)[:-1])
+    return list(zip(map(tuple, keys.tolist()), members, strict=True))
+
+
+class SmoothedRows(RealRows):
+    @cached_property
+    def laws(self) -> dict[str, dict[Key, Smoother]]:
+        """For each end, those of its conditions that have one."""
+        return {
+            end: {
+                tuple(record["condition"]): Smoother(
+                    Smoothing.from_arrays(self._cached(f"data-law-{end}", index)), record["share"]
+                )
+                for index, record in self._run.shards.committed(f"data-law-{end}").items()
+            }
+            for end in Direction.FORWARD.ends
+        }
+
+    def available(self, end: str) -> float:
+        shares = {each.share for each in self.laws[end].values()}
+        return math.inf if shares == {1} else self.count(end)
+
+    def copula(self, n: int, rng: Generator) -> tuple[Rows, Rows]:
+        source, target = (each[()].smoothing.law for each in self.laws.values())
+        pairs = copula_pairs(source, target, self._problem.interpolant.eps, n, rng)
+        x0, x1 = (Rows(x.numpy().reshape(n, *self._problem.bridged.shape)) for x in pairs)
+        return x0, x1
+
+    def _seen(self, rows: Rows, end: str, rng: Generator) -> Rows:
+        laws = {key: each for key, each in self.laws[end].items() if each.share}
+        if not laws:
+            return rows
+        values = rows.values.reshape(len(rows), -1).copy()
+        for key, members in _groups(rows):
+            if key in laws and len(some := members[rng.random(len(members)) < laws[key].share]):
+                law = laws[key].smoothing.law
+                values[some] = law.smooth(torch.from_numpy(values[some]), rng).numpy()
+        return rows.holding(values.reshape(rows.values.shape))

@@ -1,0 +1,111 @@
+"""Choose a law for some rows, by the likelihood of a part of them that is kept aside.
+
+A richer law must beat a simpler one by more than that part's sampling noise.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from sbridge.laws.clusters import Clusters
+from sbridge.laws.factors import KEEPS, Factors, dependence, log_densities, turned
+
+WIDEST = 256  # values a row
+COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 24)
+PATIENCE = 3  # counts in a row that gain nothing
+LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM
+ERRORS = 1.5  # standard errors by which a richer law must win
+DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
+
+Law = Clusters | Factors
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    """A law, and what choosing it showed.
+
+    `directions` (m, d) are those in which the rows are not Gaussian, each as long as its gain in
+    log likelihood. `whole` says that the rows show nothing that the law leaves out.
+    """
+
+    law: Law
+    directions: Tensor
+    whole: bool
+
+    @property
+    def is_gaussian(self) -> bool:
+        law = self.law
+        return isinstance(law, Clusters) and law.frame is not None and law.freedom == math.inf
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        named = {**vars(self.law), "directions": self.directions, "whole": self.whole}
+        return {name: np.asarray(value, np.float32)[None] for name, value in named.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        named = {k: torch.tensor(x[0]) if x.ndim > 1 else x.item() for k, x in arrays.items()}
+        directions, whole = named.pop("directions"), bool(named.pop("whole"))
+        return cls((Factors if "mixing" in named else Clusters)(**named), directions, whole)
+
+
+def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
+    """Laws are fitted to `first` and compared on `aside`. The winner is fitted to `every` row."""
+    gaussian = Clusters.fit(first, 1, rng)
+    clusters, enough = _best_clusters(first, aside, gaussian, rng)
+    kept = clusters.keeps(first, aside, rng)
+    clusters, density = _simplest(kept)
+
+    z, new = (gaussian.whitened(x)[0] for x in (first, aside))
+    turn = turned(z, torch.eye(z.shape[1]), 30)
+    logs = log_densities(z @ turn, new @ turn)
+    gains = logs - logs[0]
+    which = (gains.mean(1) - gains.std(1) / math.sqrt(len(new))).argmax(0)
+    columns = torch.arange(len(which))
+    gains = gains[which, :, columns].T
+    # Picking among many for each factor gains something by chance alone.
+    luck = 2 * (which > 0).sum() / len(new)
+    theirs = logs[0].sum(1) + gains.sum(1) - gaussian.roots[0].diagonal().log().sum() - luck
+    plain = kept[0][0].log_joint(aside).logsumexp(1) + (density - kept[0][1]).mean()
+    factored = bool(which.any()) and _simplest([(False, plain), (True, theirs)])[0]
+
+    gaussian = gaussian.refined(every, 1)
+    (root,), (mean,), z = gaussian.roots, gaussian.means, gaussian.whitened(every)[0]
+    turn = turned(z, turn, 8 if factored else 0)
+    directions = torch.nn.functional.normalize(torch.linalg.solve(root.T, turn).T, dim=1)
+    directions = directions * gains.mean(0)[:, None]
+    if factored:
+        y = z @ turn
+        whole = dependence(y) < 3
+        return Smoothing(Factors.of(mean, root @ turn, y, KEEPS[which]), directions, whole)
+    final = clusters.refined(every, 3).sparing(every, rng)
+    return Smoothing(final, directions, enough and not clusters.keep)
+
+
+def _best_clusters(
+    x: Tensor, aside: Tensor, gaussian: Clusters, rng: Generator
+) -> tuple[Clusters, bool]:
+    """The mixture, and whether more components were tried and gained nothing."""
+    best, (n, d), failures = _simplest(gaussian.tails(aside)), x.shape, 0
+    for count in COUNTS:
+        if failures == PATIENCE or 3 * count > n or count * d * d * (n + 10 * d) > LARGEST_MIXTURE:
+            break
+        found = _simplest([best, _simplest(Clusters.fit(x, count, rng).tails(aside))])
+        best, failures = found, (failures + 1) * (found is best)
+    return best[0], failures > 1
+
+
+def _simplest(candidates: Iterable[tuple[T, Tensor]]) -> tuple[T, Tensor]:
+    """Of candidates with their log densities, simplest first, the last that is clearly better."""
+    best, *others = candidates
+    for other in others:
+        gain = other[1] - best[1]
+        if gain.sum() > min(ERRORS * float(gain.std()) * math.sqrt(len(gain)), DECISIVE):
+            best = other
+    return best
