@@ -35,7 +35,7 @@ def test_a_missed_marginal_raises_the_share_up_to_its_limit():
     rng = np.random.default_rng(0)
     source, target = rng.normal(size=(2000, 2)), rng.exponential(size=(2000, 2)) ** 2
     settings = TINY | {"coupling.shard": 1000, "coupling.anchor": 0.2, "train.lr": 1e-6}
-    bridge = sbridge.fit(source, target, rounds=6, set=settings)
+    bridge = sbridge.fit(source, target, rounds=9, set=settings)
     records = bridge.run.records(1)
     levels = [r["metrics"]["anchor_level"] for r in records if "anchor_level" in r["metrics"]]
     assert levels == sorted(levels)

@@ -11,7 +11,7 @@ from sbridge.plan.problem import Problem
 
 @pytest.mark.parametrize(("accumulate", "world"), [(1, 3), (4, 2), (4, 3), (8, 8)])
 def test_the_ranks_together_draw_the_batch_of_one_trainer(accumulate, world):
-    bridge = fit(train__accumulate=accumulate, coupling__shards=6, rounds=1)
+    bridge = fit(train__accumulate=accumulate, coupling__shards=6, rounds=1, smoothing=0)
     run, problem = bridge.run, Problem.from_header(bridge.header)
     (round_,) = problem.rounds([1])
     lesson = round_.lessons[0]

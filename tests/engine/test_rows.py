@@ -10,7 +10,9 @@ BLOCK, HELD = 32, 16
 
 def fitted(rows, **settings):
     source, target = np.random.default_rng(0).normal(size=(2, rows + HELD, 2))
-    settings = TINY | {"coupling.block": BLOCK, "held_out": HELD, "keep": "all"} | settings
+    settings = (
+        TINY | {"smoothing": 0, "coupling.block": BLOCK, "held_out": HELD, "keep": "all"} | settings
+    )
     return sbridge.fit(source, target, rounds=10, set=settings)
 
 

@@ -3,6 +3,7 @@ from support.recipes import resolved
 
 from sbridge.errors import InputError
 from sbridge.methods.checks import require_read
+from sbridge.methods.table import METHODS
 
 MIXTURE = {"network": {"kind": "mixture"}}
 FROM_NOISE = {"rows": [1000]}
@@ -11,6 +12,8 @@ FROM_NOISE = {"rows": [1000]}
 @pytest.mark.parametrize(
     ("method", "settings", "reason"),
     [
+        ("augmented", {}, "there are none"),
+        ("ipf", {"rounds": 1}, "never train the forward"),
         ("bm3", {}, "no method 'bm3'.*bm2"),
         *((name, {}, "known pairs") for name in ("i2sb", "ddbm", "aligned")),
         *((name, {"paired": True}, "fully paired") for name in ("sf2m", "ipf", "feedback", "ddib")),
@@ -18,7 +21,7 @@ FROM_NOISE = {"rows": [1000]}
         ("bm2", {"coupling": {"start": "paired"}}, "known pairs"),
         ("imf", {"coupling": {"start": "reference"}}, "cannot be reference"),
         ("bm2", {"coupling": {"start": "guided"}}, "cannot be guided"),
-        *((name, {"sigma": 0}, "needs noise") for name in ("bm2", "imf", "ipf", "augmented")),
+        *((name, {"sigma": 0}, "needs noise") for name in ("bm2", "imf", "ipf", "sf2m")),
         *((name, {"sigma": 1}, "no such noise") for name in ("ot-cfm", "rectified-flow", "sdedit")),
         ("ipf", {"coupling": {"warmup": 1}}, "never train the forward"),
         *((name, {"train": {"reverse": False}}, "both directions") for name in ("bm2", "ddib")),
@@ -28,7 +31,7 @@ FROM_NOISE = {"rows": [1000]}
         ("bridge-matching", FROM_NOISE | {"paired": True}, "both ends"),
         ("ot-cfm", MIXTURE, "sigma above 0"),
         ("aligned", MIXTURE | {"paired": True}, "whatever the pairs"),
-        ("augmented", MIXTURE, "cannot see the origin"),
+        ("feedback", MIXTURE, "cannot see the origin"),
         ("bm2", MIXTURE | {"condition_width": 2}, "condition"),
         ("alpha-dsbm", MIXTURE, "cannot be shared"),
         ("interpolant", MIXTURE | {"reference": {"power": 1}}, "reference.power"),
@@ -47,7 +50,7 @@ def test_a_method_with_no_noise_needs_no_sigma(method):
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        *((name, {"coupling.warmup": 0.5}) for name in ("augmented", "feedback", "sf2m")),
+        *((name, {"coupling.warmup": 0.5}) for name in ("feedback", "sf2m")),
         *((name, {"coupling.lag": 0}) for name in ("sf2m", "imf")),
         ("sf2m", {"train.alpha": 0.5}),
         ("sf2m", {"coupling.pool": 3}),
@@ -70,3 +73,8 @@ def test_a_setting_that_would_change_nothing_is_refused(method, settings):
     require_read(others, recipe)
     with pytest.raises(InputError, match=f"{method} does not read {idle} "):
         require_read(settings, recipe)
+
+
+def test_pairs_with_no_method_named_get_one_that_keeps_them():
+    assert METHODS[resolved(paired=True).method].drift.sees_origin
+    assert resolved(paired=True, method="bm2").method == "bm2"

@@ -8,6 +8,7 @@ from sbridge.methods.table import first_coupling
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
+ON_OT = {"coupling.start", "coupling.block", "coupling.pool"}
 IDLE = {"train.steps": 1, "train.lr": 1e-12, "coupling.shards": 1, "coupling.shard": 1024}
 
 
@@ -15,7 +16,7 @@ def choices(run: Run, problem: Problem) -> dict[str, Any]:
     """Settings that replace the recipe's defaults, and never one that was asked for."""
     laws, asked = SmoothedRows(run, problem).laws.values(), run.header["asked"]
     ends = [each[()].smoothing for each in laws if () in each and each[()].share == 1]
-    if len(ends) < 2 or not all(end.law.frame for end in ends) or "coupling.start" in asked:
+    if len(ends) < 2 or not all(end.law.frame for end in ends) or ON_OT & asked.keys():
         return {}
     if first_coupling(problem.recipe) is not OT or not problem.method.schedule.coupled:
         return {}

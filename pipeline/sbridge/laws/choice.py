@@ -6,7 +6,7 @@ A richer law must beat a simpler one by more than that part's sampling noise.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -50,7 +50,9 @@ class Smoothing:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        named = {k: torch.tensor(x[0]) if x.ndim > 1 else x.item() for k, x in arrays.items()}
+        named: dict[str, Any] = {
+            k: torch.tensor(x[0]) if x.ndim > 1 else x.item() for k, x in arrays.items()
+        }
         directions, whole = named.pop("directions"), bool(named.pop("whole"))
         return cls((Factors if "mixing" in named else Clusters)(**named), directions, whole)
 
