@@ -22,7 +22,13 @@ def pairs(run, names):
 
 def test_a_larger_network_trains_on_cached_couplings_without_simulating(parent, tmp_path):
     copy = shutil.copytree(parent.location, tmp_path / "parent")
-    child = fit(tmp_path / "child", init__couplings=copy, network__width=32, keep="all").run
+    child = fit(
+        tmp_path / "child",
+        init__couplings=copy,
+        network__width=32,
+        coupling__block=None,
+        keep="all",
+    ).run
     shutil.rmtree(copy)
     sbridge.resume(child.location, rounds=5, mlflow="off", keep="all")
     assert all("inherited" in name for name in child.shards.cached())

@@ -21,7 +21,7 @@ def distinct(parts):
 
 
 def test_the_pool_pairs_every_row_before_any_comes_again():
-    run = fitted(8 * BLOCK, **{"coupling.pool": 8}).run
+    run = fitted(8 * BLOCK, **{"coupling.pool": 8, "coupling.warmup": 0.3}).run
     pool = [name for name in run.shards.generations() if name.endswith("-ot")]
     starts = [run.shards.read(name, i)["x0"] for name in pool for i in run.shards.committed(name)]
     assert len(pool) > 1

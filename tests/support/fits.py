@@ -24,8 +24,8 @@ FORWARD_ONLY = SMALL | {"train.reverse": False}
 MIXTURE = FORWARD_ONLY | {"network.kind": "mixture", "network.depth": None}
 
 
-def with_blocks(method, settings):
+def with_blocks(method, settings, block=256):
     """With small blocks, if the fit solves optimal transport."""
     transports = method in ("bm2", "imf", "alpha-dsbm", "sf2m", "ot-cfm", "feedback")
     idle = settings.get("coupling.start") == "independent" and settings.get("coupling.anchor") == 0
-    return settings | {"coupling.block": 256} if transports and not idle else settings
+    return settings | {"coupling.block": block} if transports and not idle else settings

@@ -10,7 +10,7 @@ import yaml
 import sbridge
 from sbridge.storage.run import Run
 from sbridge.tracking.mirror import Mirror
-from support.fits import TINY
+from support.fits import TINY, with_blocks
 
 SOURCE = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
 TARGET = np.random.default_rng(1).normal(3, 2, size=(200, 3)).astype(np.float32)
@@ -28,7 +28,9 @@ SETTINGS = TINY | {
 def fit(run=None, **settings):
     """Settings may be dotted with a double underscore."""
     dotted = {key.replace("__", "."): value for key, value in settings.items()}
-    return sbridge.fit(SOURCE, TARGET, run=run, set=SETTINGS | dotted)
+    return sbridge.fit(
+        SOURCE, TARGET, run=run, set=with_blocks(dotted.get("method", "bm2"), SETTINGS, 32) | dotted
+    )
 
 
 def bits(run):
@@ -49,7 +51,9 @@ def job_file(folder, **settings):
     np.save(folder / "source.npy", SOURCE)
     np.save(folder / "target.npy", TARGET)
     paths = {"source": "source.npy", "target": "target.npy", "run": "run"}
-    (folder / "job.yaml").write_text(yaml.safe_dump(SETTINGS | paths | settings))
+    (folder / "job.yaml").write_text(
+        yaml.safe_dump(with_blocks("bm2", SETTINGS, 32) | paths | settings)
+    )
     return folder / "job.yaml"
 
 

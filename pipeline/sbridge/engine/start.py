@@ -30,10 +30,10 @@ def initial_model(run: Run, problem: Problem) -> Model:
         pairs = real.paired(min(real.count("source"), most), rng)
         rows = dict(zip(("source", "target"), pairs, strict=True))
     else:
-        many = {
-            end: min(real.available(end), DRAWS * real.count(end), most) for end in problem.inputs
-        }
-        rows = {end: real.draw(end, int(n), rng) for end, n in many.items()}
+        rows = {}
+        for end in problem.inputs:
+            smoothed = any(each.share for each in real.laws[end].values())
+            rows[end] = real.draw(end, min(real.count(end) * DRAWS**smoothed, most), rng)
     # Large images are too few here to give each pixel its own moments, so a channel shares them.
     pooled = problem.recipe.network.kind == "unet" and size > LARGEST_ROTATED
     pool = partial(_by_channel, channels=problem.bridged.shape[0] if pooled else size)
