@@ -18,6 +18,7 @@ SETTINGS = TINY | {
     "sigma": 1,
     "rounds": 4,
     "coupling.shards": 3,
+    "coupling.block": 32,
     "threads": 1,
     "device": "cpu",
     "precision": "float32",
@@ -28,9 +29,8 @@ SETTINGS = TINY | {
 def fit(run=None, **settings):
     """Settings may be dotted with a double underscore."""
     dotted = {key.replace("__", "."): value for key, value in settings.items()}
-    return sbridge.fit(
-        SOURCE, TARGET, run=run, set=with_blocks(dotted.get("method", "bm2"), SETTINGS, 32) | dotted
-    )
+    settings = with_blocks(dotted.get("method", "bm2"), SETTINGS | {"coupling.block": None}, 32)
+    return sbridge.fit(SOURCE, TARGET, run=run, set=settings | dotted)
 
 
 def bits(run):
@@ -51,9 +51,7 @@ def job_file(folder, **settings):
     np.save(folder / "source.npy", SOURCE)
     np.save(folder / "target.npy", TARGET)
     paths = {"source": "source.npy", "target": "target.npy", "run": "run"}
-    (folder / "job.yaml").write_text(
-        yaml.safe_dump(with_blocks("bm2", SETTINGS, 32) | paths | settings)
-    )
+    (folder / "job.yaml").write_text(yaml.safe_dump(SETTINGS | paths | settings))
     return folder / "job.yaml"
 
 
