@@ -33,11 +33,24 @@ def model(screen, untrained):
 
 def test_each_drug_has_its_own_curve_between_its_doses(model, screen, caplog):
     controls = screen[screen.drug == "DMSO"]
-    for condition, truth in (EFFECTS | {("down", 3): -2, ("up", 50): 2.5}).items():
+    for condition, truth in (
+        EFFECTS | {("down", 3): -2, ("up", 50): 2.5, ("down", 1): -0.5, ("up", 0): 0}
+    ).items():
         assert shift(model, controls, condition=condition) == pytest.approx(truth, abs=0.25)
     assert "fitted range" not in caplog.text
     assert shift(model, controls[["x"]], condition="down,5") == pytest.approx(-4, abs=0.4)
-    assert "dose is outside the fitted range, 2 to 4" in caplog.text
+    assert "dose is outside the fitted range, 0 to 4" in caplog.text
+
+
+def test_between_doses_results_keep_their_spread_and_stay_whole(untrained):
+    rng = np.random.default_rng(0)
+    dose = np.repeat([0, 1, 4], 400)
+    table = pd.DataFrame({"dose": dose, "x": rng.normal(5 * dose), "n": rng.poisson(20 + dose)})
+    moved = sbridge.fit(table, by="dose", control=0, **untrained).translate(
+        table[:400], condition=2.5
+    )
+    assert moved.x.quantile([0.25, 0.75]).tolist() == pytest.approx([11.8, 13.2], abs=0.5)
+    assert (moved.n % 1 == 0).all()
 
 
 def test_treated_rows_start_from_their_own_treatment(model, screen):

@@ -100,7 +100,7 @@ def open_controlled(
         found = [covariate(x, [treated], [own]) for x, own in zip(names, columns, strict=True)]
         found = described(found, selection, descriptors)
         for i in range(len(by)):
-            found[i] = _with_knots(found, columns, i, treated.indices())
+            found[i] = _with_knots(found, columns, i, treated.indices(), controls.indices())
         schema = conditioned(every.schema, found, columns).model_copy(update={"treated": len(by)})
     treated.schema = schema
     attach(treated, columns)
@@ -123,9 +123,16 @@ def _treatment(treated: Dataset, spelled: str) -> Column:
 
 
 def _with_knots(
-    found: Sequence[Covariate], columns: Sequence[Column], i: int, rows: np.ndarray
+    found: Sequence[Covariate],
+    columns: Sequence[Column],
+    i: int,
+    rows: np.ndarray,
+    controls: np.ndarray,
 ) -> Covariate:
-    """A dose's knots: each treatment's own doses, if a one-hot label comes before it."""
+    """A dose's knots: each treatment's own doses, if a one-hot label comes before it.
+
+    The controls' dose is the one that they all have, or 0 if they name none.
+    """
     if found[i].classes:
         return found[i]
     doses, before = np.asarray(columns[i])[rows, 0], columns[i - 1]
@@ -133,9 +140,16 @@ def _with_knots(
     if i and isinstance(before, Labels) and not found[i - 1].vectors:
         where = positions(before, classes := found[i - 1].classes or ())[rows]
         groups = [doses[where == k] for k in range(len(classes))]
-    smooth = np.linspace(0, 1, SMOOTH_KNOTS)
-    knots = (x if len(np.unique(x)) <= MOST_KNOTS else np.quantile(x, smooth) for x in groups)
-    return found[i].model_copy(update={"knots": tuple(tuple(np.unique(x).tolist()) for x in knots)})
+    if tried := max(len(np.unique(x)) for x in groups) <= MOST_KNOTS:
+        own = np.unique(np.asarray(columns[i])[controls, 0])
+        origin = 0.0 if np.isnan(own).all() and doses.min() > 0 else np.nan
+        origin = own[0] if np.isfinite(own).sum() == 1 else origin
+    else:
+        groups, origin = [np.quantile(x, np.linspace(0, 1, SMOOTH_KNOTS)) for x in groups], np.nan
+    update = {"knots": tuple(tuple(np.unique(x).tolist()) for x in groups), "tried": tried}
+    return found[i].model_copy(
+        update=update | {"origin": None if np.isnan(origin) else float(origin)}
+    )
 
 
 def _assign(

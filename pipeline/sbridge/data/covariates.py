@@ -74,13 +74,25 @@ def encode(covariates: Sequence[Covariate], columns: Sequence[Column]) -> np.nda
 
 def _hats(x: np.ndarray, knots: Sequence[float]) -> np.ndarray:
     """Weights (n, knots) that interpolate linearly, and past the ends extrapolate."""
-    hats, at = np.zeros((len(x), len(knots)), np.float32), np.asarray(knots)
-    if len(at) == 1:
-        return hats + 1
-    left = np.clip(np.searchsorted(at, x) - 1, 0, len(at) - 2)
-    share = (x - at[left]) / (at[left + 1] - at[left])
-    hats[np.arange(len(x)), left], hats[np.arange(len(x)), left + 1] = 1 - share, share
-    return hats
+    left, share = (each[:, None] for each in beside(x, np.asarray(knots)))
+    at = np.arange(len(knots))
+    return np.asarray((at == left) * (1 - share) + (at == left + 1) * share, np.float32)
+
+
+def beside(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The knot that starts the stretch nearest to each x, and how far along it x lies."""
+    if len(knots) == 1:
+        return np.zeros(len(x), int), np.zeros(len(x))
+    left = np.clip(np.searchsorted(knots, x) - 1, 0, len(knots) - 2)
+    return left, (x - knots[left]) / (knots[left + 1] - knots[left])
+
+
+def groups_of(covariates: Sequence[Covariate], columns: Sequence[Column], i: int) -> np.ndarray:
+    """Which of dose i's sets of knots is each row's."""
+    before = columns[i - 1]
+    if len(covariates[i].knots or ()) > 1 and isinstance(before, Labels):
+        return positions(before, covariates[i - 1].classes or ())
+    return np.zeros(len(missing(before)), int)
 
 
 def attach(data: Dataset, columns: Sequence[Column]) -> None:
@@ -106,10 +118,10 @@ def attach(data: Dataset, columns: Sequence[Column]) -> None:
         if isinstance(column, Labels):
             _compare_labels(data, each, column.present(here))
         elif each.span:
-            spans, before = np.array([each.span]), columns[index - 1]
-            if len(each.knots or ()) > 1 and isinstance(before, Labels):
-                spans = np.array([(knots[0], knots[-1]) for knots in each.knots or ()])
-                spans = spans[positions(before, covariates[index - 1].classes or ())[here]]
+            origin = () if each.origin is None else (each.origin,)
+            known = [(*knots, *origin) for knots in each.knots or [each.span]]
+            spans = np.array([(min(x), max(x)) for x in known])
+            spans = spans[groups_of(covariates, columns, index)[here]]
             _compare_numbers(data, each.name, column[here], spans)
     if isinstance(columns[0], Labels) and classes is not None:
         data.condition = positions(columns[0], classes)
@@ -140,7 +152,7 @@ def _compare_labels(data: Dataset, known: Covariate, present: list[str]) -> None
 def _compare_numbers(data: Dataset, name: str, values: np.ndarray, spans: np.ndarray) -> None:
     outside = ((values < spans[:, :1]) | (values > spans[:, 1:])).any(1)
     if outside.any():
-        low, high = spans[outside.argmax() % len(spans)]
+        low, high = spans[outside.argmax()]
         data.caution(
             f"{name} is outside the fitted range, {low:g} to {high:g}, in {outside.sum()} rows, "
             "whose results are guesses"

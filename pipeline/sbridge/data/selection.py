@@ -71,6 +71,7 @@ class Covariate(BaseModel):
 
     `vectors` describe the classes, of which the fit saw only `seen`, in place of a one-hot code.
     `span` is a number's range in the fit. A dose has `knots`, for each treatment or for all.
+    They are the very doses if it is `tried`, and then the controls may have one too, `origin`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -81,6 +82,8 @@ class Covariate(BaseModel):
     seen: tuple[str, ...] | None = None
     span: tuple[float, float] | None = None
     knots: tuple[tuple[float, ...], ...] | None = None
+    tried: bool = False
+    origin: float | None = None
 
 
 class Schema(BaseModel):

@@ -162,12 +162,7 @@ def from_run(bridge: Bridge, n: int, seed: int) -> dict[str, End]:
     for end in ENDS:
         count = min(real.count(end), most_rows(problem, MOMENT_ROWS))
         known = problem.frame.leave(end, real.draw(end, count, rng))
-        held = real.held_out(end, rng)
-        if held.weight is not None:
-            stream = numpy_stream(seed, "held")  # the same at both ends, which may be paired
-            held = replace(held[choose(len(held), n, held.weight, stream)], weight=None)
-        known = replace(known, weight=None)
-        ends[end] = End(problem.frame.leave(end, held[:n]), known, known)
+        ends[end] = End(problem.frame.leave(end, real.held_out(end, rng)[:n]), known, known)
     return ends
 
 

@@ -128,6 +128,7 @@ class Bridge:
         (by, labels, times), data = self.timeline, placed.data
         there = placed.starts == (0 if request.reverse else len(times) - 1)
         where = f"{by or 'the'} {labels[0 if request.reverse else -1]}"
+        where = "the control" if self.problem.schema.treated else where
         if placed.goal is None and (request.reverse or not request.times) and there.any():
             if there.all():
                 raise InputError(
@@ -174,7 +175,7 @@ class Bridge:
             here, starts = np.split(starts, [len(rows)])
             here = np.where(np.isnan(rows.values.reshape(len(rows), -1)[:, 0]), -1, here)
             far, empty = far + self.route.far(rows, here), empty + (here < 0).sum()
-            yield rows, here, request, chunk, goal.conditions(span) if goal else None
+            yield rows, here, request, chunk, goal.corners(span) if goal else []
         if empty:
             log.warning(
                 "%d of the %d rows of %s are incomplete, so their features are left empty. "

@@ -1,23 +1,20 @@
 """New rows for a model: which they are, where each stands, and under what condition it goes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sbridge.data.conditions import Column, missing, read_asked, read_column
 from sbridge.data.containers import open_source
-from sbridge.data.controls import is_control
-from sbridge.data.covariates import attach
 from sbridge.data.dataset import Dataset
 from sbridge.data.features import require_read
 from sbridge.data.inputs import open_like
 from sbridge.data.names import Labels, expand, listing, without
-from sbridge.data.selection import Schema, Selection, qualified
+from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Source
 from sbridge.errors import InputError, refuse_first
 from sbridge.model.timeline import Timeline
+from sbridge.model.treatments import Goal, open_treated
 
 FIT_ONLY = ("key", "order", "control", "descriptors", "weights")
 RESOLUTION = 1e-4  # of a feature's range, which a result's rounding must not exceed
@@ -26,12 +23,12 @@ RESOLUTION = 1e-4  # of a feature's range, which a result's rounding must not ex
 class Placed(NamedTuple):
     """`starts` has the number of the fitted time at which each row stands, or -1 if it has none.
 
-    `goal` holds the same rows with the treatment that they are to have, if it is not their own.
+    `goal` is the treatment that rows are to get, from a model of shared controls.
     """
 
     data: Dataset
     starts: np.ndarray
-    goal: Dataset | None = None
+    goal: Goal | None = None
 
 
 def place(
@@ -48,7 +45,10 @@ def place(
     source = open_source(x, "the input", selection)
     _require_effect(source, schema, selection, asked)
     if schema.treated:
-        return _treated(source, schema, selection, asked, condition, reverse)
+        first = schema.within[0]
+        selection = selection if "by" in asked else selection.model_copy(update={"by": first})
+        says = _says(source, first, selection)
+        return Placed(*open_treated(source, schema, selection, condition, reverse, says))
     start, by = selection.start, selection.by or timeline.by
     if "by" in asked:
         source.column(by)
@@ -112,63 +112,6 @@ def _require_effect(
     elif not source.names:
         faults[f"{source.name} has no columns for --columns to choose among."] = selection.columns
     refuse_first(faults)
-
-
-def _treated(
-    source: Source,
-    schema: Schema,
-    selection: Selection,
-    asked: Mapping[str, Any],
-    condition: Any,
-    reverse: bool,
-) -> Placed:
-    """Rows for a model of shared controls. Those that name no treatment are controls going
-    forward, and have `condition` going back."""
-    treatments, others = schema.covariates[: schema.treated], schema.covariates[schema.treated :]
-    names = ",".join(each.name for each in treatments)
-    says = _says(source, treatments[0].name, selection)
-    picking = selection.by if "by" in asked else treatments[0].name
-    chosen = selection.model_copy(update={"by": picking, "control": None, "within": ()})
-    bare = schema.model_copy(
-        update={"within": (), "covariates": (), "classes": None, "condition_width": 0}
-    )
-    data = replace(open_like(source, bare, chosen, gaps=True), schema=schema)
-    if (condition is None) != (reverse and says):
-        raise InputError(
-            f"Each row goes back from its own {names}, so leave out --condition."
-            if condition is not None
-            else f"Say which {names} the rows {'had' if reverse else 'get'} with --condition."
-        )
-    renamed = [qualified(name)[0] for name in selection.within] or [x.name for x in others]
-    if len(renamed) != len(others):
-        raise InputError(f"--within must name columns for: {listing(x.name for x in others)}.")
-    within = [
-        read_column(data, source.column(n), n, bool(x.classes))
-        for n, x in zip(renamed, others, strict=True)
-    ]
-    starts, goal = np.full(source.rows, int(reverse)), None
-    if condition is not None:
-        goal = replace(data)
-        _condition(goal, [*read_asked(data, condition, treatments), *within])
-    if not says:
-        return Placed(goal or data, starts[data.indices()])
-    grouped = selection.model_copy(update={"by": names})
-    starts = 1 - is_control(source, grouped).astype(int)
-    if goal is not None and not starts[data.indices()].any():
-        return Placed(goal, starts[data.indices()])
-    moved = replace(data, keep=data.indices()[starts[data.indices()] == 1])
-    own = [read_column(moved, source.column(x.name), x.name, bool(x.classes)) for x in treatments]
-    _condition(moved, [*own, *within])
-    data.condition = moved.condition
-    data.lacking = np.where(starts == 1, np.asarray(moved.lacking), False)
-    if goal is not None:
-        data.lacking |= np.asarray(goal.lacking)
-    return Placed(data, starts[data.indices()], goal)
-
-
-def _condition(data: Dataset, columns: Sequence[Column]) -> None:
-    attach(data, columns)
-    data.lacking = np.any([missing(column) for column in columns], axis=0)
 
 
 def needs_float64(ends: Sequence[Mapping[str, Any]]) -> bool:

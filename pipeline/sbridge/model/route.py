@@ -13,8 +13,9 @@ from sbridge.engine.hardware import Hardware
 from sbridge.errors import InputError
 from sbridge.model.leg import Leg, Request
 from sbridge.model.timeline import Timeline
+from sbridge.model.treatments import Corner
 
-Task = tuple[Rows, np.ndarray, Request, int, np.ndarray | None]  # the arguments of `Route.move`
+Task = tuple[Rows, np.ndarray, Request, int, Sequence[Corner]]  # the arguments of `Route.move`
 MEAN_VALUES = 2**21  # in the draws that are held at once
 
 
@@ -44,7 +45,7 @@ class Route:
         starts: np.ndarray,
         request: Request,
         chunk: int,
-        goal: np.ndarray | None = None,
+        goal: Sequence[Corner] = (),
     ) -> np.ndarray:
         """The rows at each time, (draws, times, n, *shape). `chunk` tells apart a file's parts.
 
@@ -61,16 +62,17 @@ class Route:
             chosen = np.flatnonzero(starts == start)
             copies = np.tile(chosen, request.draws)
             key = chunk + (start << 48)
-            if goal is None:
+            if not goal:
                 found = self._walk(rows[copies], start, wanted, request, key)
             else:
-                found = self._switch(rows[copies], start, goal[copies], wanted, request, key)
+                own = [Corner(*(x[copies] for x in corner)) for corner in goal]
+                found = self._treat(rows[copies], start, own, wanted, request, key)
             for index, time in enumerate(wanted):
                 out[:, index, chosen] = found[time].reshape(request.draws, -1, *out.shape[3:])
         return out
 
     def _mean(
-        self, rows: Rows, starts: np.ndarray, request: Request, chunk: int, goal: np.ndarray | None
+        self, rows: Rows, starts: np.ndarray, request: Request, chunk: int, goal: Sequence[Corner]
     ) -> np.ndarray:
         """A few draws at a time, so that memory does not grow with their number."""
         at_once = max(1, MEAN_VALUES // (rows.values.size * max(1, len(request.times))))
@@ -81,23 +83,33 @@ class Route:
             total = total + (moved - rows.values).sum(0, np.float64, keepdims=True)
         return np.asarray(rows.values + total / request.draws, rows.values.dtype)
 
-    def _switch(
+    def _treat(
         self,
         rows: Rows,
         start: int,
-        goal: np.ndarray,
+        goal: Sequence[Corner],
         wanted: list[float],
         request: Request,
         key: int,
     ) -> dict[float, np.ndarray]:
         """Paths from the controls that these rows were. One that has its goal ends as it is."""
         first, last = self._timeline.times
-        back = self._walk(rows, start, [first], request, key)[first]
-        found = self._walk(Rows(back, goal), 0, wanted, request, key + (1 << 47))
-        if start and last in found:
-            there = np.all(rows.condition == goal, axis=1)
-            found[last][there] = rows.values[there]
-        return found
+        back, paths = self._walk(rows, start, [first], request, key)[first], []
+        for condition, _, untreated in goal:
+            found = self._walk(Rows(back, condition), 0, wanted, request, key + (1 << 47))
+            if start and last in found:
+                there = np.all(rows.condition == condition, axis=1)
+                found[last][there] = rows.values[there]
+            paths.append(np.stack([found[time] for time in wanted]))
+            paths[-1][:, untreated] = back[untreated]
+        return dict(zip(wanted, self._blend(np.stack(paths), [x.share for x in goal]), strict=True))
+
+    def _blend(self, paths: np.ndarray, shares: list[np.ndarray]) -> np.ndarray:
+        """The sum of paths (corners, times, n, ...) by their shares, where values can lie."""
+        support = self.legs[0].problem.frame.support("target")
+        x = np.einsum("ctn...,cn->tn...", paths, np.array(shares))
+        x = x.clip(np.minimum(support.low, paths.min(0)), np.maximum(support.high, paths.max(0)))
+        return np.where(support.whole & (paths == np.rint(paths)).all(0), np.rint(x), x)
 
     def far(self, rows: Rows, starts: np.ndarray) -> int:
         """How many rows are unlike any that the fit saw at their time."""
