@@ -13,6 +13,7 @@ import numpy as np
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.dataset import Dataset
 from sbridge.data.rows import Rows
+from sbridge.engine.whole import keep_whole
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
@@ -30,7 +31,11 @@ def ingest(run: Run, problem: Problem, end: str, data: Dataset) -> None:
     """Write "data-END" and then "held-END", whose record so marks the end as complete."""
     shape, width = problem.bridged.shape, problem.bridged.width
     blocks = block_count(problem, end)
-    for index, table in enumerate(_dealt(problem, end, data, blocks)):
+    rng = numpy_stream(problem.recipe.seed, "shuffle", "pairs" if problem.recipe.paired else end)
+    held = np.sort(_held_out(data, problem.recipe.held_out, rng))
+    if problem.frame.basis is not None:
+        keep_whole(run, end, data, held, rng)
+    for index, table in enumerate(_dealt(problem, end, data, held, rng)):
         arrays = {"x": table[:, :width].reshape(-1, *shape)}
         if problem.schema.condition_width:
             arrays["condition"] = table[:, width : width + problem.schema.condition_width]
@@ -48,11 +53,11 @@ def ingest_known(run: Run, problem: Problem, end: str, rows: Rows) -> None:
     run.shards.write(f"data-known-{end}", 0, entered.arrays(), {})
 
 
-def _dealt(problem: Problem, end: str, data: Dataset, blocks: int) -> Iterator[np.ndarray]:
-    """The rows dealt at random into `blocks` tables, then the held-out table, by way of a file."""
-    recipe, frame = problem.recipe, problem.frame
-    rng = numpy_stream(recipe.seed, "shuffle", "pairs" if recipe.paired else end)
-    held = np.sort(_held_out(data, recipe.held_out, rng))
+def _dealt(
+    problem: Problem, end: str, data: Dataset, held: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """The rows dealt at random into a table a block, then the held-out table, by way of a file."""
+    recipe, frame, blocks = problem.recipe, problem.frame, block_count(problem, end)
     with tempfile.TemporaryFile() as spill:
         first, bounds = 0, []
         for chunk in data.chunks():

@@ -10,12 +10,15 @@ from sbridge.data.rows import Rows
 from sbridge.engine.anchor import TOLERANCE
 from sbridge.engine.hardware import Hardware
 from sbridge.engine.model import AVERAGE, Arrays, Model
+from sbridge.engine.partners import near_condition
 from sbridge.engine.rows import RealRows
 from sbridge.engine.transport import transport
+from sbridge.engine.whole import TRAINED, whole_rows
 from sbridge.methods.samplers import Sampling
 from sbridge.metrics import energy_distance, transport_cost
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round
+from sbridge.spaces.frame import Rest
 from sbridge.storage.run import Run
 
 PROBE, LANDMARKS = "probe/", AVERAGE + "landmarks/"
@@ -31,7 +34,7 @@ class Scorer:
 
     def __init__(self, run: Run, problem: Problem, hardware: Hardware) -> None:
         self._problem, self._device = problem, hardware.device
-        self._real = RealRows(run, problem)
+        self._run, self._real = run, RealRows(run, problem)
         self._probes: Arrays = {}
         self._landmarks: Arrays = {}
 
@@ -52,7 +55,7 @@ class Scorer:
         previewed = max(PREVIEW_VALUES // self._problem.schema.width, 8)
         if not round_.last:
             held = {end: rows[: max(2 * few, previewed)] for end, rows in held.items()}
-        shown = {end: self._values(end, rows.values) for end, rows in held.items()}
+        shown = {end: frame.at(end, rows.values) for end, rows in held.items()}
         metrics, changes, self._landmarks = {}, [], {}
         for direction in model.directions:
             (start, finish), key = direction.ends, PROBE + direction
@@ -63,7 +66,7 @@ class Scorer:
             if round_.last:
                 x = self._moved(model, direction, held[start][: 20 * few], 2 * steps)
                 self._measure(model, direction)
-            moved = shown[direction] = self._values(finish, x)
+            moved = shown[direction] = frame.at(finish, x)
             real = shown[finish][: 2 * len(x)]
             unmoved, moved, real = (
                 frame.scored(rows, finish) for rows in (shown[start][: len(x)], moved, real)
@@ -81,21 +84,26 @@ class Scorer:
             preview["paths"] = self._paths(model, held["source"][:STRIP_ROWS])
         return metrics, preview
 
-    def _values(self, end: str, y: np.ndarray) -> np.ndarray:
-        frame = self._problem.frame
-        return frame.between(float(end == "source"), float(end == "target"), frame.lifted(y))
-
     def _measure(self, model: Model, direction: Direction) -> None:
         """Where results fall in the columns that are mapped by rank onto the finish's values."""
         problem, (start, finish) = self._problem, direction.ends
-        support = problem.frame.support(finish)
-        if support.piled:
-            rng = numpy_stream(problem.recipe.seed, "landmarks", direction)
-            n = min(LANDMARK_ROWS, max(LANDMARK_VALUES // problem.schema.width, 256))
-            # The starts take the finish's mix of conditions, to which its quantiles belong.
-            rows = self._real.partners(self._real.draw(finish, n, rng), start, rng)[1]
-            x = self._moved(model, direction, rows, 2 * problem.recipe.sampler.steps)
-            self._landmarks[LANDMARKS + finish] = support.landmarks(self._values(finish, x))
+        frame, support = problem.frame, problem.frame.support(finish)
+        if not support.piled:
+            return
+        rng = numpy_stream(problem.recipe.seed, "landmarks", direction)
+        n = min(LANDMARK_ROWS, max(LANDMARK_VALUES // problem.schema.width, 512))
+        # The starts take the finish's mix of conditions, to which its quantiles belong.
+        goals = self._real.draw(finish, n, rng)
+        rest: Rest = 0.0
+        if frame.basis is None:
+            rows = self._real.partners(goals, start, rng)[1]
+        else:
+            rows = whole_rows(self._run, start, TRAINED)
+            if goals.condition is not None and rows.condition is not None:
+                rows = rows[near_condition(goals.condition, rows.condition, rng)]
+            rows, rest = frame.split(start, rows, rng)
+        y = self._moved(model, direction, rows, 2 * problem.recipe.sampler.steps)
+        self._landmarks[LANDMARKS + finish] = support.landmarks(frame.at(finish, y, rest))
 
     def _paths(self, model: Model, rows: Rows) -> np.ndarray:
         """Forward paths (times, n, *shape), at even times on the Brownian clock."""
@@ -115,7 +123,7 @@ class Scorer:
         """The distance of doing nothing, and the most that still counts as a match."""
         rng, n = numpy_stream(self._problem.recipe.seed, "floor"), len(unmoved)
         frame = self._problem.frame
-        draws = (self._values(end, self._real.draw(end, n, rng).values) for _ in range(2))
+        draws = (frame.at(end, self._real.draw(end, n, rng).values) for _ in range(2))
         gaps = np.array([energy_distance(frame.scored(x, end), real) for x in draws])
         flat = real.reshape(len(real), -1)
         values = np.linalg.svd(flat[:256] - flat.mean(0), compute_uv=False) ** 2

@@ -108,8 +108,8 @@ class Leg:
             raise RunError("Some translated rows are not finite. Are the rows in the fit's units?")
         out = np.empty((request.draws, len(weights), *x.shape), rows.values.dtype)
         for index, (a, b) in enumerate(weights):
-            y, stop = frame.lifted(states[index]) + rest, sampling.stops[index]
-            moved = frame.between(a, b, y)
+            stop = sampling.stops[index]
+            moved = frame.between(a, b, frame.lifted(states[index]), rest)
             if stop == 1:
                 moved = frame.support(finish).settle(moved, self.tensors.get(LANDMARKS + finish))
             out[:, index] = x if stop == 0 else moved.reshape(-1, *x.shape)

@@ -10,6 +10,7 @@ from sbridge.errors import InputError
 from sbridge.spaces.curve import Curve, bulk, strays
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.space import Space
+from sbridge.spaces.subspace import is_too_wide, narrowed
 from sbridge.spaces.support import Support, is_piled
 from sbridge.spaces.survey import Survey
 
@@ -26,9 +27,8 @@ class Columns:
     """One end's columns, from its sample: `every` value in order, and those that are `usual`."""
 
     def __init__(self, survey: Survey) -> None:
-        self.survey, self.shape = survey, survey.sample.shape[1:]
-        self.every = survey.sample.reshape(len(survey.sample), -1).T.astype(np.float64, order="C")
-        self.every.sort()
+        self.survey, self.shape = survey, survey.sample.values.shape[1:]
+        self.every = _sorted_columns(survey.sample.values)
         self.usual = [x[~out] if (out := strays(x)).any() else x for x in self.every]
         self.piled = np.array([is_piled(x) for x in self.usual])
         self.deviations = np.array([x.std() if x[0] < x[-1] else 0 for x in self.usual])
@@ -59,16 +59,26 @@ class Columns:
             1.5 * self.deviations, widest / 2
         )
 
-    def support(self, ranked: bool) -> Support:
-        piled = {
-            j: Curve.fit(self.every[j], self.knots)
-            for j in np.flatnonzero(self.piled & (not ranked)).tolist()
-        }
+    def support(self, narrow: bool, euclidean: bool) -> Support:
+        """Results are mapped by rank in a Euclidean column with a pile, or after a subspace."""
+        every, sample = self.every, self.survey.sample
+        if sample.weight is not None:
+            totals = sample.weight.cumsum(dtype=float)
+            even = (np.arange(len(sample)) + 0.5) * totals[-1] / len(sample)
+            every = _sorted_columns(sample.values[np.searchsorted(totals, even)])
+        mapped = np.flatnonzero((self.piled | narrow) & euclidean).tolist()
+        piled = {j: Curve.fit(every[j], self.knots) for j in mapped}
         return Support.fit(self.usual, self.shape, piled)
 
 
+def _sorted_columns(x: np.ndarray) -> np.ndarray:
+    columns = x.reshape(len(x), -1).T.astype(np.float64, order="C")
+    columns.sort()
+    return columns
+
+
 def choose(
-    schema: Schema, surveys: dict[str, Survey], scale: str | None, sigma: float | None
+    schema: Schema, surveys: dict[str, Survey], scale: str | None, sigma: float | None, paired: bool
 ) -> tuple[str, Frame]:
     """The scale, unless it is given, and its frame. With no source, that end is Gaussian noise."""
     spreads = np.sqrt(np.mean([end.values.variance for end in surveys.values()], 0))
@@ -89,13 +99,18 @@ def choose(
 
     ends = {end: Columns(each) for end, each in surveys.items()}
     named = schema.kind in ("table", "embedding") and bool(schema.columns) and schema.rep is None
+    # A pair's remainders differ, and noise has none to keep.
+    narrow = scale is None and sigma is None and not paired and "source" in ends
+    narrow &= is_too_wide(schema.shape, min(each.rows for each in surveys.values()))
     if scale is None and named and sigma is None:
         scale = "quantiles"
     if scale != "quantiles":
         euclidean = _euclidean(frame, ends)
         scale = scale or ("quantiles" if _unlike(euclidean, ends, named, sigma) else "robust")
     frame = euclidean if scale == "robust" else _ranked(frame, ends)
-    supports = {end: each.support(scale == "quantiles") for end, each in ends.items()}
+    if narrow:
+        frame = narrowed(frame, {end: each.sample.values for end, each in surveys.items()})
+    supports = {end: each.support(narrow, scale == "robust") for end, each in ends.items()}
     return scale, replace(frame, supports=supports)
 
 

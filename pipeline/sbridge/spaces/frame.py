@@ -15,6 +15,8 @@ from sbridge.data.selection import Schema
 from sbridge.spaces.space import Space, column
 from sbridge.spaces.support import Support
 
+Rest = np.ndarray | float
+
 ROUNDING = 2.0**-22  # of a value that was stored as float32, with room to spare
 FAR = 10.0  # scores out of reach, past which a distance grows as a logarithm
 SECANT = 0.25  # half the stretch over which a curve's slope is taken
@@ -25,7 +27,7 @@ class Frame:
     """`unit` is the frame's unit in sigma's units, and `finest` a narrow column's spread in it.
 
     With a `basis` (values, k), only a row's k coordinates in it are bridged, in units of `unit`,
-    and the row keeps the rest.
+    and the row keeps the rest, whose size at the source and at the target is in `remainders`.
     """
 
     source: Space
@@ -35,6 +37,7 @@ class Frame:
     finest: float = 1.0
     supports: Mapping[str, Support] = field(default_factory=dict)
     basis: np.ndarray | None = None
+    remainders: tuple[float, float] = (1.0, 1.0)
 
     def end(self, name: str) -> Space:
         return {"source": self.source, "target": self.target}[name]
@@ -45,15 +48,14 @@ class Frame:
     def enter(self, end: str, rows: Rows, rng: Generator | None = None) -> Rows:
         return self.split(end, rows, rng)[0]
 
-    def split(
-        self, end: str, rows: Rows, rng: Generator | None = None
-    ) -> tuple[Rows, np.ndarray | float]:
+    def split(self, end: str, rows: Rows, rng: Generator | None = None) -> tuple[Rows, Rest]:
         """The rows to bridge, and the remainder that each keeps. `rng` spreads ties."""
         y = self.end(end).enter(rows.values, rng)
         rest = self.end(end).excess(y)
         inside = self.projected(y - rest if np.ndim(rest) else y)
         if self.basis is not None:
             rest = y - self.lifted(inside)
+        rest = rest / self.remainders[end == "target"]
         given = rows.condition
         given = None if given is None else self.condition.enter(given).astype(np.float32)
         return replace(rows, values=inside.astype(np.float32), condition=given), rest
@@ -76,9 +78,15 @@ class Frame:
     def lifted(self, y: np.ndarray) -> np.ndarray:
         return y if self.basis is None else y @ self.basis.T
 
-    def between(self, a: float, b: float, y: np.ndarray) -> np.ndarray:
-        """Values on a path whose mean is a x0 + b x1, from lifted rows."""
-        return a * self._values("source", y) + b * self._values("target", y)
+    def between(self, a: float, b: float, y: np.ndarray, rest: Rest = 0.0) -> np.ndarray:
+        """Values on a path whose mean is a x0 + b x1, from lifted rows and their remainders."""
+        ends = zip(("source", "target"), (a, b), self.remainders, strict=True)
+        parts = [share * self._values(end, y + size * rest) for end, share, size in ends if share]
+        return sum(parts[1:], parts[0]) if parts else np.zeros(y.shape)
+
+    def at(self, end: str, y: np.ndarray, rest: Rest = 0.0) -> np.ndarray:
+        """The values at an end of bridged rows, before they settle on its support."""
+        return self.between(float(end == "source"), float(end == "target"), self.lifted(y), rest)
 
     def _values(self, end: str, y: np.ndarray) -> np.ndarray:
         x, support = self.end(end).leave(y), self.support(end)

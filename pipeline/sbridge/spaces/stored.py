@@ -3,7 +3,7 @@
 import base64
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,9 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
     for end, support in frame.supports.items():
         bounds = {name: _packed(getattr(support, name)) for name in BOUNDS}
         stored[end]["support"] = bounds | {"piled": _joined(support.piled)}
-    return stored | ({} if frame.basis is None else {"basis": _packed(frame.basis)})
+    if frame.basis is not None:
+        stored |= {"basis": _packed(frame.basis), "remainders": list(frame.remainders)}
+    return stored
 
 
 def frame_from_json(stored: Mapping[str, Any]) -> Frame:
@@ -40,10 +42,10 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
         for end in SPACES
         if (each := stored[end].get("support"))
     }
-    basis = _array(stored["basis"]) if "basis" in stored else None
-    return Frame(
-        source, target, condition, stored["unit"], stored.get("finest", 1.0), supports, basis
-    )
+    frame = Frame(source, target, condition, stored["unit"], stored.get("finest", 1.0), supports)
+    if "basis" not in stored:
+        return frame
+    return replace(frame, basis=_array(stored["basis"]), remainders=tuple(stored["remainders"]))
 
 
 def _packed(x: np.ndarray) -> Any:

@@ -7,6 +7,7 @@ from xxhash import xxh3_128
 
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.dataset import Dataset
+from sbridge.data.rows import Rows
 from sbridge.data.selection import is_spatial
 from sbridge.errors import InputError
 
@@ -54,7 +55,7 @@ class Survey:
     low: np.ndarray
     high: np.ndarray
     fingerprint: str
-    sample: np.ndarray  # of bounded size; empty for images
+    sample: Rows  # of bounded size; empty for images
 
 
 def survey(data: Dataset) -> Survey:
@@ -72,7 +73,7 @@ def survey(data: Dataset) -> Survey:
     chosen, sample, first = _sampled(data), [], 0
     for rows in data.chunks():
         x, condition = rows.values, rows.condition
-        sample.append(x[chosen[(chosen >= first) & (chosen < first + len(x))] - first])
+        sample.append(rows[chosen[(chosen >= first) & (chosen < first + len(x))] - first])
         first += len(x)
         low = np.minimum(low, x.min(_pooled_axes(x), keepdims=True)[0])
         high = np.maximum(high, x.max(_pooled_axes(x), keepdims=True)[0])
@@ -88,13 +89,11 @@ def survey(data: Dataset) -> Survey:
     # Rounding in a mean must not pass for spread in a constant feature.
     values.mean = np.where(low == high, low, values.mean)
     values.squares = np.where(low == high, 0, values.squares)
-    return Survey(
-        data.rows, values, conditions, low, high, digest.hexdigest(), np.concatenate(sample)
-    )
+    return Survey(data.rows, values, conditions, low, high, digest.hexdigest(), Rows.join(sample))
 
 
 def _sampled(data: Dataset) -> np.ndarray:
     """Row numbers that no seed changes, so that fits of the same data share their frame."""
-    most = min(max(SAMPLE_VALUES // data.schema.width, 256), SAMPLE_ROWS, data.rows)
+    most = min(max(SAMPLE_VALUES // data.schema.width, 1024), SAMPLE_ROWS, data.rows)
     count = 0 if is_spatial(data.schema.shape) else most
     return np.sort(numpy_stream("survey").choice(data.rows, count, replace=False))

@@ -38,6 +38,11 @@ def introduce(prepared: Prepared) -> list[str]:
         lines.append(f"{len(prepared.known['source'].values)} known pairs guide the rest.")
     lines.append(SCALES[recipe.scale])
     lines += _repairs(problem)
+    if problem.frame.basis is not None:
+        lines.append(
+            f"The rows show {problem.bridged.width} directions, so those are bridged and each row "
+            f"keeps its remainder (--set scale={recipe.scale} bridges all)."
+        )
     if recipe.preset and prepared.job.preset is None:
         other = {"cpu": "gpu", "gpu": "cpu"}[recipe.preset]
         lines.append(f"Sized for the trainers' {recipe.preset.upper()} (or --set preset={other}).")

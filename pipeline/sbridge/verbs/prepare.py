@@ -99,7 +99,7 @@ def prepare(
     for data in ends.values():
         data.source.retain()  # it is surveyed here, and then copied into the run
     surveys = {end: survey(data) for end, data in ends.items()}
-    scale, frame = choose(schema, surveys, job.scale, job.sigma)
+    scale, frame = choose(schema, surveys, job.scale, job.sigma, job.paired)
     rows = [each.rows for each in surveys.values()]
     recipe = resolve(with_preset(job, schema).asked(), frame.bridged(schema), rows, frame, scale)
     paths = {"source": job.source, "target": job.target or (job.source if target is None else None)}
