@@ -15,7 +15,8 @@ from sbridge.spaces.support import Support, is_piled
 from sbridge.spaces.survey import Survey
 
 KNOTS, FEWEST_KNOTS, MOST_KNOTS = 2**16, 12, 128  # in all, and a column
-HEAVY = 3.0  # bulk spreads in a standard deviation that tails dominate
+HEAVY = 2.4  # bulk spreads in a standard deviation that tails dominate
+FAR = 3.0  # bulk spreads from the median; a cluster of such rows spans less than this factor
 RARE = 0.01  # fewer rows than this, far from the rest, are no cluster
 SPARSE = 0.1  # a column that varies in fewer of its rows than this says nothing of units
 FAINT = 1 / 16  # of the shared unit: a narrower column is lost in it
@@ -49,8 +50,8 @@ class Columns:
         heavy = self.deviations > np.maximum(HEAVY * self.bulks, widest)
         for j in np.flatnonzero(heavy):
             away = abs(self.usual[j] - np.median(self.usual[j]))
-            far = away[away > HEAVY * self.bulks[j]]
-            heavy[j] = len(far) < RARE * len(away) or far.max() > HEAVY * np.quantile(far, 0.75)
+            far = away[away > FAR * self.bulks[j]]
+            heavy[j] = len(far) < RARE * len(away) or far.max() > FAR * np.quantile(far, 0.75)
         return heavy
 
     def spoiled(self, widest: float) -> np.ndarray:
@@ -133,21 +134,21 @@ def _ranked(frame: Frame, ends: dict[str, Columns]) -> Frame:
 def _euclidean(frame: Frame, ends: dict[str, Columns]) -> Frame:
     """One scale for all columns. One with strays or heavy tails enters through a curve."""
     widest = max(each.bulks.max() for each in ends.values())
-    heavy = {end: each.heavy(2 * widest) for end, each in ends.items()}
+    heavy = {end: each.heavy(1.5 * widest) for end, each in ends.items()}
     spoiled = [each.spoiled(widest) for each in ends.values()]
     repaired = np.any([*heavy.values(), *spoiled], 0)
     curves: dict[str, dict[int, Curve]] = {end: {} for end in ends}
-    spreads = {}
+    variances = {}
     for end, each in ends.items():
-        spreads[end] = np.sqrt(each.survey.values.variance).flatten()
+        variances[end] = each.survey.values.variance.flatten()
         for j in np.flatnonzero(repaired).tolist():
             curves[end][j] = Curve.fit(each.every[j], each.knots, straight=not heavy[end][j])
-            spreads[end][j] = each.bulks[j] if heavy[end][j] else each.deviations[j]
-    unit, spaces = _rms(np.sqrt(np.mean([x**2 for x in spreads.values()], 0))) or 1.0, {}
+            variances[end][j] = (each.bulks if heavy[end][j] else each.deviations)[j] ** 2
+    unit, spaces = _rms(np.sqrt(np.mean(list(variances.values()), 0))) or 1.0, {}
     for end, each in ends.items():
         mean, scale = np.asarray(each.survey.values.mean), np.array(unit)
         if repaired.any():
-            widths = np.where(repaired, np.maximum(spreads[end], 1e-6 * unit), 1)
+            widths = np.where(repaired, np.maximum(np.sqrt(variances[end]), 1e-6 * unit), 1)
             mean = np.where(repaired.reshape(each.shape), 0, mean)
             scale = (unit / widths).reshape(each.shape)
         spaces[end] = Space(mean, scale, curves[end])

@@ -78,7 +78,9 @@ class Curve:
         scores, values = _knots(x, most_knots)
         edge = scores[-1]
         inner = np.interp([-edge, TAIL - edge, edge - TAIL, edge], scores, values)
-        slopes = np.maximum(np.diff(inner)[::2] / TAIL, bulk(x) or abs(x[0]) or 1)
+        # A tail's own slope is noisy, so it counts only as far as it clearly exceeds the bulk's.
+        steady = bulk(x) or abs(x[0]) or 1
+        slopes = np.maximum(np.diff(inner)[::2] / TAIL - steady / 2, steady)
         return cls(scores, values, slopes, *left_out)
 
     def enter(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:

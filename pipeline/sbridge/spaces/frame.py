@@ -100,9 +100,11 @@ class Frame:
         source, target = self.source, self.target
         y = (x - a * source.mean - b * target.mean) / (a * source.scale + b * target.scale)
         if curved := list(target.curves):
-            found = np.zeros_like(y)
+            low, high = np.zeros((2, *y.shape))  # they differ where a stretch has one value
             for step in 2.0 ** np.arange(4, -24, -1):
-                found += np.where(self.between(a, b, found) < x, step, -step)
+                low += np.where(self.between(a, b, low) < x, step, -step)
+                high += np.where(self.between(a, b, high) <= x, step, -step)
+            found = np.where(high - low > 1e-3, (low.clip(-3) + high.clip(max=3)) / 2, low)
             y.reshape(len(y), -1)[:, curved] = found.reshape(len(y), -1)[:, curved]
         return y
 

@@ -13,7 +13,7 @@ from sbridge.spaces.space import column
 PILE = 5  # rows on an edge that make it a bound
 FEW_LEVELS = 12  # a column with no more has only those
 PILED_SHARE, EDGE_SHARE = 0.05, 0.01  # of the rows, on any one value or on an edge
-FULL_SCALES = (1.0, 100.0)  # of shares and of percentages
+FULL_SCALES, NEARLY = (1.0, 100.0, 255.0), 0.98  # of shares, percentages and bytes
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Support:
         """From each column's sorted values."""
         low = np.reshape([_floor(x) for x in columns], shape)
         high = -np.reshape([_floor(-x[::-1]) for x in columns], shape)
+        for top in FULL_SCALES:  # as among pixels, where the dim ones share the bright ones' scale
+            within = all(x[0] >= 0 and x[-1] <= top for x in columns)
+            if within and sum(x[-1] >= NEARLY * top for x in columns) >= max(8, len(columns) / 4):
+                high = high.clip(max=top)
         whole = np.reshape([(x == np.rint(x)).all() for x in columns], shape)
         low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
         return cls(low, high, whole, piled)
@@ -86,5 +90,5 @@ def _floor(x: np.ndarray) -> float:
         return float(x[0])
     if x[0] >= 0:
         return float(x[0]) / 10
-    full = (-top for top in FULL_SCALES if x[-1] <= 0 and -top <= x[0] <= -0.98 * top)
+    full = (-top for top in FULL_SCALES if x[-1] <= 0 and -top <= x[0] <= -NEARLY * top)
     return next(full, -np.inf)

@@ -1,0 +1,81 @@
+"""What holds of a column's curve and support, whatever the column."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import ks_2samp
+
+from sbridge.spaces.curve import Curve, strays
+from sbridge.spaces.support import Support
+
+LAWS = {
+    "normal": lambda rng, n: rng.normal(1, 2, n),
+    "log-normal": lambda rng, n: rng.lognormal(0, 2, n),
+    "Cauchy": lambda rng, n: rng.standard_cauchy(n),
+    "rain": lambda rng, n: (rng.random(n) > 0.4) * rng.gamma(0.8, 7, n),
+    "capped": lambda rng, n: np.minimum(rng.normal(95, 12, n), 100),
+    "counts": lambda rng, n: rng.poisson(3, n).astype(float),
+    "flag": lambda rng, n: (rng.random(n) < 0.2).astype(float),
+    "two peaks": lambda rng, n: rng.normal(size=n) + 100 * (rng.random(n) < 0.3),
+    "constant": lambda rng, n: np.full(n, 7.0),
+}
+quick = settings(max_examples=60, deadline=None, derandomize=True)
+
+
+@st.composite
+def columns(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    return np.sort(LAWS[draw(st.sampled_from(list(LAWS)))](rng, draw(st.integers(10, 2000))))
+
+
+@quick
+@given(columns())
+def test_values_enter_in_order_and_come_back(x):
+    curve, usual = Curve.fit(x, 128), x[~strays(x)]
+    z = curve.enter(usual, np.random.default_rng(0))
+    assert curve.leave(z) == pytest.approx(usual, rel=1e-9, abs=1e-9)
+    assert (np.diff(curve.enter(usual)) >= 0).all() and abs(z).max() < 4
+
+
+@quick
+@given(columns(), st.integers(-12, 12), st.sampled_from([0, -40, 273.15]))
+def test_units_do_not_change_a_score(x, power, offset):
+    other = (x + offset) * 10.0**power
+    found, expected = (Curve.fit(v, 128).enter(v, np.random.default_rng(0)) for v in (other, x))
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+@quick
+@given(columns())
+def test_any_result_is_confined_to_what_the_values_show(x):
+    support = Support.fit([x], (1,), {})
+    assert (support.confine(x[:, None])[:, 0] == x).all()
+    y = support.confine(np.linspace(-1e3, 1e3, 101)[:, None] + 0.3)
+    assert x[0] < 0 or (y.min() >= 0 and (y.min() > 0) == (x[0] > 0))
+    assert (x % 1).any() or not (y % 1).any()
+
+
+@pytest.mark.parametrize("law", LAWS)
+def test_normal_scores_leave_with_the_law_of_the_values(law):
+    rng = np.random.default_rng(0)
+    x = np.sort(LAWS[law](rng, 5000))
+    y = Curve.fit(x, 128).leave(rng.normal(size=20_000))
+    assert ks_2samp(x, y).statistic < 0.02
+    assert law != "two peaks" or not ((y > 10) & (y < 90)).any()
+
+
+@pytest.mark.parametrize("fills", [[-9999], [-9999] * 80, [-9999] * 9 + [1e20] * 30, [1e6, -3e5]])
+def test_fill_values_are_no_part_of_the_curve(fills):
+    x = np.sort(np.random.default_rng(0).normal(size=1000))
+    spoiled = Curve.fit(np.sort(np.r_[x, fills]), 128)
+    assert (spoiled.enter(x) == Curve.fit(x, 128).enter(x)).all()
+    assert abs(spoiled.enter(np.array(fills, float))).max() < 4
+
+
+def test_an_edge_that_is_no_bound_goes_on():
+    x = np.sort(np.random.default_rng(0).normal(0, 5, 1000))
+    warmer = Curve.fit(x / 2, 128).leave(Curve.fit(x, 128).enter(x + 40))
+    assert Support.fit([x / 2], (1,), {}).confine(warmer[:, None])[:, 0] == pytest.approx(
+        x / 2 + 20
+    )
