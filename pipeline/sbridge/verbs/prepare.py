@@ -77,7 +77,12 @@ class Prepared:
 
 
 def prepare(
-    job: Job, source: Any = None, target: Any = None, conditions: Any = None, pairs: Any = None
+    job: Job,
+    source: Any = None,
+    target: Any = None,
+    conditions: Any = None,
+    pairs: Any = None,
+    **objects: Any,
 ) -> Prepared:
     """Read the inputs once and settle the recipe. Objects stand in where the job has no path."""
     source, target = job.source or source, job.target or target
@@ -90,10 +95,12 @@ def prepare(
         if target is None:
             raise InputError("A gaussian source needs a TARGET to learn to generate.")
         condition = conditions[-1] if isinstance(conditions, tuple) else conditions
-        ends = {"target": open_one(target, job.data, condition)}
+        ends = {"target": open_one(target, job.data, condition, **objects)}
     else:
         selection = unkeyed(job.data, source) if semi_paired else job.data
-        both = open_ends(source, target, selection, paired=job.paired, conditions=conditions)
+        both = open_ends(
+            source, target, selection, paired=job.paired, conditions=conditions, **objects
+        )
         ends = dict(zip(("source", "target"), both, strict=True))
     schema = ends["target"].schema
     for data in ends.values():
