@@ -72,13 +72,17 @@ def test_a_wild_column_does_not_shrink_the_rest(fault, sigma):
     assert frame.enter("source", Rows(a), RNG).values.std(0) == pytest.approx(1, abs=0.3)
 
 
-def test_the_default_sigma_falls_with_the_spacing_of_the_rows_and_the_finest_column():
-    def share(*spreads):
-        problem = problem_of(normal(0, *spreads), normal(1, *spreads))
-        return least_noise(problem.frame, len(spreads), 600)
+def test_the_default_sigma_is_as_small_as_the_rows_support():
+    def share(a, b):
+        frame = prepare(make_job(a, b, {}), a, b).problem.frame
+        return least_noise(frame, a.shape[1], len(a))
 
-    assert share(1, 1) < share(*[1] * 8) < share(*[1] * 60) <= 0.3
-    assert share(*[1] * 59, 0.2) < 0.1
+    def plain(*spreads):
+        return share(normal(0, *spreads), normal(1, *spreads))
+
+    assert plain(1, 1) < plain(*[1] * 8) < plain(*[1] * 60) <= 0.3
+    assert plain(*[1] * 59, 0.2) < 0.1
+    assert share(*EUCLIDEAN["clusters"]) > 3 * plain(1, 1)
 
 
 def test_real_rows_come_back_from_a_run_on_the_values_that_they_share():

@@ -9,6 +9,7 @@ from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
 from sbridge.spaces.curve import Curve, bulk, strays
 from sbridge.spaces.frame import Frame
+from sbridge.spaces.mismatch import mismatch
 from sbridge.spaces.space import Space
 from sbridge.spaces.subspace import is_too_wide, narrowed
 from sbridge.spaces.support import Support, is_piled
@@ -112,7 +113,8 @@ def choose(
     if narrow:
         frame = narrowed(frame, {end: each.sample.values for end, each in surveys.items()})
     supports = {end: each.support(narrow, scale == "robust") for end, each in ends.items()}
-    return scale, replace(frame, supports=supports)
+    left = mismatch(frame, {end: each.sample for end, each in surveys.items()})
+    return scale, replace(frame, supports=supports, mismatch=left)
 
 
 def _rms(x: np.ndarray) -> float:

@@ -24,7 +24,10 @@ SECANT = 0.25  # half the stretch over which a curve's slope is taken
 
 @dataclass(frozen=True)
 class Frame:
-    """`unit` is the frame's unit in sigma's units, and `finest` a narrow column's spread in it.
+    """`unit` is the frame's unit in sigma's units.
+
+    `finest` is a narrow column's spread and `mismatch` what no linear map takes away, in that
+    unit. They set the default sigma, and are not stored.
 
     With a `basis` (values, k), only a row's k coordinates in it are bridged, in units of `unit`,
     and the row keeps the rest, whose size at the source and at the target is in `remainders`.
@@ -34,10 +37,11 @@ class Frame:
     target: Space
     condition: Space
     unit: float
-    finest: float = 1.0
     supports: Mapping[str, Support] = field(default_factory=dict)
     basis: np.ndarray | None = None
     remainders: tuple[float, float] = (1.0, 1.0)
+    finest: float = 1.0
+    mismatch: float = 0.0
 
     def end(self, name: str) -> Space:
         return {"source": self.source, "target": self.target}[name]

@@ -19,7 +19,7 @@ LONGEST_LISTED = 64
 
 
 def frame_to_json(frame: Frame) -> dict[str, Any]:
-    stored: dict[str, Any] = {"unit": frame.unit, "finest": frame.finest}
+    stored: dict[str, Any] = {"unit": frame.unit}
     for name in SPACES:
         space = getattr(frame, name)
         stored[name] = {"mean": _packed(space.mean), "scale": _packed(space.scale)}
@@ -42,7 +42,7 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
         for end in SPACES
         if (each := stored[end].get("support"))
     }
-    frame = Frame(source, target, condition, stored["unit"], stored.get("finest", 1.0), supports)
+    frame = Frame(source, target, condition, stored["unit"], supports)
     if "basis" not in stored:
         return frame
     return replace(frame, basis=_array(stored["basis"]), remainders=tuple(stored["remainders"]))
