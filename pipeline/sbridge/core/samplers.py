@@ -201,11 +201,6 @@ def remixed(
         yield x
 
 
-def with_noise(drift: Field, opposite: Field, level: float) -> Field:
-    share = level**2
-    return lambda x, t: (1 + share) / 2 * drift(x, t) - (1 - share) / 2 * opposite(x, 1 - t)
-
-
 def silence(t: float, later: float) -> float:
     """The variance of an ODE."""
     return 0.0
