@@ -85,7 +85,10 @@ class Scorer:
         return metrics, preview
 
     def _measure(self, model: Model, direction: Direction) -> None:
-        """Where results fall in the columns that are mapped by rank onto the finish's values."""
+        """Where results fall in the columns that are mapped by rank onto the finish's values.
+
+        The flow errs in its own way, so it is measured too, and comes first.
+        """
         problem, (start, finish) = self._problem, direction.ends
         frame, support = problem.frame, problem.frame.support(finish)
         if not support.piled:
@@ -102,8 +105,12 @@ class Scorer:
             if goals.condition is not None and rows.condition is not None:
                 rows = rows[near_condition(goals.condition, rows.condition, rng)]
             rows, rest = frame.split(start, rows, rng)
-        y = self._moved(model, direction, rows, 2 * problem.recipe.sampler.steps)
-        self._landmarks[LANDMARKS + finish] = support.landmarks(frame.at(finish, y, rest))
+        recipe, found = problem.recipe, []
+        flows = recipe.sigma > 0 and recipe.train.reverse and problem.sampler.mixes
+        for noise in (0, 1) if flows else (1,):
+            y = self._moved(model, direction, rows, 2 * recipe.sampler.steps, noise)
+            found.append(support.landmarks(frame.at(finish, y, rest)))
+        self._landmarks[LANDMARKS + finish] = np.stack(found)
 
     def _paths(self, model: Model, rows: Rows) -> np.ndarray:
         """Forward paths (times, n, *shape), at even times on the Brownian clock."""
@@ -114,9 +121,11 @@ class Scorer:
         timed = zip(STRIP_TIMES, states, strict=True)
         return np.stack([frame.between(1 - t, t, x) for t, x in timed])
 
-    def _moved(self, model: Model, direction: Direction, rows: Rows, steps: int) -> np.ndarray:
+    def _moved(
+        self, model: Model, direction: Direction, rows: Rows, steps: int, noise: float = 1
+    ) -> np.ndarray:
         stream = torch_stream(self._device, self._problem.recipe.seed, "scores", direction)
-        sampling = Sampling(steps, clean=self._problem.is_images)
+        sampling = Sampling(steps, noise=noise, clean=self._problem.is_images)
         return transport(model, direction, rows, sampling, stream)[0]
 
     def _yardsticks(self, end: str, unmoved: np.ndarray, real: np.ndarray) -> dict[str, float]:

@@ -111,9 +111,15 @@ class Leg:
             stop = sampling.stops[index]
             moved = frame.between(a, b, frame.lifted(states[index]), rest)
             if stop == 1:
-                moved = frame.support(finish).settle(moved, self.tensors.get(LANDMARKS + finish))
+                moved = frame.support(finish).settle(moved, self._landmarks(finish, request.noise))
             out[:, index] = x if stop == 0 else moved.reshape(-1, *x.shape)
         return out
+
+    def _landmarks(self, end: str, noise: float) -> np.ndarray | None:
+        """Between those of the flow and those at the fit's noise, if the last round is done."""
+        if (measured := self.tensors.get(LANDMARKS + end)) is None:
+            return None
+        return measured[0] + min(noise, 1) * (measured[-1] - measured[0])
 
     @torch.no_grad()
     def drift(

@@ -31,7 +31,8 @@ def mismatch(frame: Frame, samples: Mapping[str, Rows]) -> float:
         return float(np.mean((np.sort(a, 0) - np.sort(b, 0)) ** 2))
 
     with threadpool_limits(1):  # so that the core count cannot change a bit
-        gain = bridge_gain(*(torch.from_numpy(z.T @ z / n) for z in (x, y)), 1e-6).numpy()
+        first, last = (torch.from_numpy(z.T @ z / n) for z in (x, y))
+        gain = bridge_gain(first, last, 1e-6).numpy()
         x, y = x @ gain @ lines, y @ lines
     noise = (squared(*np.split(x, 2)) + squared(*np.split(y, 2))) / 4
     return round(max(squared(x, y) - noise, 0) ** 0.5, 3)
