@@ -42,6 +42,13 @@ def test_rows_are_never_moved_as_if_from_the_other_end(bridge, table, tmp_path):
     assert bridge.translate(late, ignore="day").a.mean() > 8
 
 
+def test_a_model_that_does_not_record_its_ends_must_be_told_which_rows_move(bridge, table):
+    unaware = sbridge.Bridge(bridge.route.legs)
+    with pytest.raises(InputError, match="--from"):
+        unaware.translate(table)
+    assert unaware.translate(table, start=0).a.mean() == pytest.approx(6, abs=0.3)
+
+
 def test_asked_backward_the_fates_are_ancestors(untrained, tmp_path):
     kind = np.repeat([0, 1, 1, 2], 100)
     x = np.random.default_rng(0).normal(size=(400, 2)) + np.outer(10 * kind, [1, 0])

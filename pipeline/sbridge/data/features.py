@@ -62,7 +62,12 @@ def select(source: Source, schema: Schema, selection: Selection, time: Time | No
         )
     keep = np.flatnonzero(positions(labels, tuple(chosen)) >= 0)
     name = f"{source.name} ({selection.by} = {chosen[0]})"
-    return Dataset(source, name, schema, keep, notes=[*notes, f"{name}: {len(keep)} rows"])
+    undated = (labels.codes < 0).sum()
+    cautions = [f"{source.name}: left out {undated} rows that have no {selection.by}"] * bool(
+        undated
+    )
+    notes += [*cautions, f"{name}: {len(keep)} rows"]
+    return Dataset(source, name, schema, keep, notes=notes, cautions=cautions)
 
 
 def by_column(source: Source, selection: Selection) -> Labels:

@@ -20,13 +20,16 @@ def match_rows(source: Dataset, target: Dataset, selection: Selection) -> None:
                 "they cannot be paired in order. Name a column that matches them with --key."
             )
         return
-    ends, keys = (source, target), [unique_keys(source, key), unique_keys(target, key)]
+    ends = source, target
+    for data in ends:
+        data.drop(data.labels(key) == "", f"that have no {key}")
+    keys = [unique_keys(data, key) for data in ends]
     for data, own, other in zip(ends, keys, keys[::-1], strict=True):
-        orphans = ~np.isin(own, other) | (own == "")
+        orphans = ~np.isin(own, other)
         if orphans.any() and not selection.drop_incomplete:
             raise InputError(
                 f"{data.name} has rows with no partner, where {key} is: "
-                f"{listing(name or '(missing)' for name in own[orphans])}. "
+                f"{listing(own[orphans])}. "
                 "Add their partners, or leave them out with --drop-incomplete."
             )
         data.drop(orphans, "that have no partner")

@@ -116,6 +116,8 @@ class Bridge:
         ends = [end for leg in self.route.legs for end in leg.problem.inputs.values()]
         if data.source.dtype == np.float32 and needs_float64(ends):
             data.source.widen()
+        if not level and (seed or count > 1):
+            data.caution("with no noise each row has one result, whatever --seed and --draws are")
         data.provenance = self._provenance(request, end, condition)
         for note in dict.fromkeys(data.notes):
             log.log(logging.WARNING if note in data.cautions else logging.INFO, "%s", note)
@@ -143,7 +145,8 @@ class Bridge:
 
     def _provenance(self, request: Request, end: Any, condition: Any) -> dict[str, Any]:
         last = 0 if request.reverse else -1
-        reached = self.timeline.labels[last] if not request.times else None
+        labels = ("control", "treated") if self.problem.schema.treated else self.timeline.labels
+        reached = None if request.times else labels[last]
         return {
             "run": self.run and self.run.location,
             "method": self.problem.recipe.method,

@@ -69,6 +69,11 @@ def place(
         starts = _own_starts(data, source.column(told), timeline)
     elif "by" in asked:
         raise InputError("--by picks rows by --from, which is not given. Give both, or neither.")
+    elif told and len(values := source.column(told).present()) > 1:
+        raise InputError(
+            f"{data.name} has rows at {told} {listing(values)}, and the model does not record "
+            f"which is which end. Pick those to move with --from, or move all with --ignore {told}."
+        )
     return Placed(data, starts)
 
 
