@@ -147,6 +147,12 @@ def test_within_refuses_values_that_the_ends_do_not_share(within, change):
         open_ends(people(0).assign(**change), people(1), Selection(within=within))
 
 
+def test_a_few_doses_must_be_the_same_at_both_ends():
+    first, second = (people(0).assign(dose=[low, 100] * 100) for low in (0, 0.01))
+    with pytest.raises(InputError, match="dose that the other end has nothing near"):
+        open_ends(first, second, Selection(within="dose"))
+
+
 def test_weights_reach_the_rows_and_are_no_feature(frame):
     frame = frame.assign(w=[1, 3, 0, 2.5, None, -1])
     source, target = ends(frame, weights="w")

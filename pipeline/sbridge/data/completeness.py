@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sbridge.data.conditions import Column, combined, missing, positions
+from sbridge.data.conditions import FEW, Column, combined, missing, positions
 from sbridge.data.dataset import Dataset
 from sbridge.data.names import Labels, listing
 from sbridge.data.selection import Selection
@@ -90,10 +90,12 @@ def require_near(data: Dataset, name: str, own: np.ndarray, other: np.ndarray, d
     gap = np.minimum(abs(offered[right] - own), abs(offered[(right - 1).clip(0)] - own))
     spread = np.ptp(np.quantile(np.concatenate([own, other]), [0.05, 0.95]))
     far = gap > spread * max(0.05, 4 / min(len(own), len(other)))
-    if far.mean() > MOST_UNMATCHED and not drop:
+    if levels := max(len(offered), len(np.unique(own))) <= min(FEW, len(own) / 4, len(other) / 4):
+        far = gap > 1e-6 * abs(own)  # a few repeated values are levels, which must be the same
+    if far.mean() > (0 if levels else MOST_UNMATCHED) and not drop:
         raise InputError(
             f"{far.sum()} rows of {data.name} have a value of {name} that the other end has "
-            f"nothing near, such as {own[gap.argmax()]:g}. Leave them out with --drop-incomplete, "
+            f"nothing near, such as {own[(gap * far).argmax()]:g}. Leave them out with --drop-incomplete, "
             "or, if one end is shared controls, use --by with --control."
         )
     data.drop(far & drop, f"whose {name} is at one end only")

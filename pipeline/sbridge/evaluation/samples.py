@@ -14,6 +14,7 @@ from sbridge.data.inputs import open_ends, open_like, two_times
 from sbridge.data.rows import Rows, noise_like
 from sbridge.data.selection import Selection, Time, qualified
 from sbridge.engine.rows import RealRows
+from sbridge.engine.whole import HELD, TRAINED, whole_rows
 from sbridge.errors import InputError
 from sbridge.evaluation.baselines import classes_of
 from sbridge.model.bridge import Bridge
@@ -160,6 +161,10 @@ def from_run(bridge: Bridge, n: int, seed: int) -> dict[str, End]:
     problem, rng = bridge.problem, numpy_stream(seed, "evaluate")
     real, ends = RealRows(bridge.run, problem), {}
     for end in ENDS:
+        if problem.frame.basis is not None:
+            held, known = (whole_rows(bridge.run, end, kind) for kind in (HELD, TRAINED))
+            ends[end] = End(held[:n], known, known)
+            continue
         count = min(real.count(end), most_rows(problem, MOMENT_ROWS))
         known = problem.frame.leave(end, real.draw(end, count, rng))
         ends[end] = End(problem.frame.leave(end, real.held_out(end, rng)[:n]), known, known)
