@@ -102,6 +102,7 @@ class Cells(Source):
                 f"use, and {rep} has {shape[1]} {'genes' if self.named else 'components'}."
             )
         self.dtype = float_type(kind)
+        self.gapless = sparse.issparse(self.matrix) and bool(np.isfinite(self.matrix.data).all())
 
     def describe(self, selection: Selection, ids: list[str]) -> Schema:
         if not self.named:

@@ -95,7 +95,7 @@ def require_near(data: Dataset, name: str, own: np.ndarray, other: np.ndarray, d
     if far.mean() > (0 if levels else MOST_UNMATCHED) and not drop:
         raise InputError(
             f"{far.sum()} rows of {data.name} have a value of {name} that the other end has "
-            f"nothing near, such as {own[(gap * far).argmax()]:g}. Leave them out with --drop-incomplete, "
-            "or, if one end is shared controls, use --by with --control."
+            f"nothing near, such as {own[(gap * far).argmax()]:g}. Leave them out with "
+            "--drop-incomplete, or, if one end is shared controls, use --by with --control."
         )
     data.drop(far & drop, f"whose {name} is at one end only")
