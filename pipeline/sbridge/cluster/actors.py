@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 # A dead rank is noticed by the driver. This only bounds how long a slow one is waited for.
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+FETCH_SECONDS = 60
 
 Meeting = str | tuple[str, int]  # a file, or a host and port
 
@@ -91,19 +92,20 @@ class SimulatorActor(Worker):
         from sbridge.engine.simulator import Simulator
 
         self._simulator = Simulator(*self._open(assignment))
-        self._version: int | None = None
+        self._weights: tuple[int | None, Arrays | None] = None, None
 
     def make(self, generation: Generation, index: int, offered: list[Any]) -> Record:
         """`offered` may hold a reference to the generation's weights; the run has them too."""
-        weights = None
-        if offered and generation.version != self._version:
+        version, weights = self._weights
+        if version != generation.version:
+            weights = None
             with suppress(RayError):  # they went with their node
-                weights = ray.get(offered[0])
-            self._version = generation.version
+                weights = ray.get(offered[0], timeout=FETCH_SECONDS) if offered else None
+            self._weights = generation.version, weights
         return self._simulator.make(generation, index, weights)
 
 
-@ray.remote(concurrency_groups={"pulse": 1, "reading": 1})  # type: ignore[call-overload]
+@ray.remote(concurrency_groups={"pulse": 1, "reading": 1, "committing": 1})  # type: ignore[call-overload]
 class TrainerActor(Worker):
     def listen(self) -> Meeting:
         """Open the group's meeting point: on this node's own address, where torch would take all.
@@ -125,7 +127,7 @@ class TrainerActor(Worker):
         world = assignment.deployment.trainers
         if meeting is not None:
             self._join(meeting, rank, world, "nccl" if hardware.device.type == "cuda" else "gloo")
-        self._trainer, self._rank = Trainer(run, hardware, rank, world), rank
+        self._trainer = Trainer(run, hardware, rank, world)
         return str(hardware)
 
     def _join(self, meeting: Meeting, rank: int, world: int, backend: str) -> None:
@@ -148,13 +150,13 @@ class TrainerActor(Worker):
             backend, store=store, rank=rank, world_size=world, timeout=COLLECTIVE_TIMEOUT
         )
 
-    @ray.method(num_returns=2)
-    def train(
-        self, round_: Round, share: float, facts: Mapping[str, float]
-    ) -> tuple[Record, Arrays | None]:
-        """The round's record, and at rank 0 its weights, which stay in the object store."""
-        record = self._trainer.train(round_, share, facts)
-        return record, None if self._rank else self._trainer.weights()
+    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> None:
+        self._trainer.train(round_, share, facts)
+
+    @ray.method(num_returns=2, concurrency_group="committing")
+    def commit(self, version: int) -> tuple[Record, Arrays]:
+        """The round's record, and its weights, which stay in the object store."""
+        return self._trainer.commit(version)
 
     @ray.method(concurrency_group="reading")
     def prefetch(self, generation: Generation) -> None:

@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 from ray.exceptions import RayError, RayTaskError
 
@@ -34,6 +34,8 @@ from sbridge.cluster.trainers import (
 from sbridge.engine.hardware import worker_threads
 from sbridge.errors import RunError
 from sbridge.methods.lessons import Generation
+from sbridge.methods.recipe import Recipe
+from sbridge.plan.images import lanes
 from sbridge.plan.job import Deployment
 from sbridge.plan.rounds import Round
 from sbridge.storage.records import Record
@@ -45,8 +47,9 @@ WATCH_SECONDS = 1.0
 ABSENCE_SECONDS = 600.0  # that a run waits for nodes to come back
 LAUNCH_SECONDS = 1800.0  # or for an autoscaler to start them
 REMINDER_SECONDS = 60.0
-VERSIONS_OFFERED = 3
+VERSIONS_OFFERED = 4
 
+T = TypeVar("T")
 Order = tuple[int, Generation, int, asyncio.Future[Record]]
 
 
@@ -55,6 +58,7 @@ class RayExecutor:
 
     def __init__(self, run: Run, deployment: Deployment) -> None:
         self._run, self._deployment = run, deployment
+        self._lanes = lanes(Recipe(**run.header["recipe"]))
         self._stack = ExitStack()
         self._loop = asyncio.new_event_loop()
         self._orders: asyncio.PriorityQueue[Order] = asyncio.PriorityQueue()
@@ -77,7 +81,7 @@ class RayExecutor:
             safe = deployment.model_copy(update={"mlflow": None})  # its URI may hold a password
             network = to_send(recipe["network"]["kind"])
             self._assignment = Assignment(self._run.location, proof, safe, threads, network)
-            self._trainers = TrainerGroup(self._run, self._assignment, self._placement)
+            self._trainers = TrainerGroup(self._assignment, self._placement)
             thread = threading.Thread(target=self._loop.run_forever, name="ray", daemon=True)
             thread.start()
             stack.callback(thread.join)
@@ -95,16 +99,19 @@ class RayExecutor:
     def simulate(self, generation: Generation, index: int) -> Future[Record]:
         return self._submit(self._simulate(generation, index))
 
-    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Future[Record]:
-        return self._submit(self._train(round_, share, facts))
+    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Future[None]:
+        return self._submit(self._trainers.train(round_, share, facts))
+
+    def commit(self, version: int) -> Future[Record]:
+        return self._submit(self._commit(version))
 
     def prefetch(self, generation: Generation) -> None:
         self._loop.call_soon_threadsafe(self._trainers.prefetch, generation)
 
-    def _submit(self, work: Coroutine[Any, Any, Record]) -> Future[Record]:
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(self._unless_failed(work), self._loop)
 
-    async def _unless_failed(self, work: Coroutine[Any, Any, Record]) -> Record:
+    async def _unless_failed(self, work: Coroutine[Any, Any, T]) -> T:
         """Once anything has failed for good, all work ends with that error."""
         try:
             if self._failure is None:
@@ -135,25 +142,25 @@ class RayExecutor:
         self._orders.put_nowait((next(self._serials), generation, index, made))
         return await made
 
-    async def _train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Record:
-        record, weights = await self._trainers.train(round_, share, facts)
-        self._weights.pop(round_.version - VERSIONS_OFFERED, None)
-        if weights is not None:
-            self._weights[round_.version] = weights
+    async def _commit(self, version: int) -> Record:
+        record, self._weights[version] = await self._trainers.commit(version)
+        self._weights.pop(version - VERSIONS_OFFERED, None)
         return record
 
     async def _keep_simulator(self) -> None:
         """Keep one simulator alive for as long as the run lasts. It takes any waiting order."""
         deaths = made = 0
+        asked = options(self._placement.simulator) | {"max_concurrency": self._lanes}
         while True:
-            actor = cast(Any, SimulatorActor).options(**options(self._placement.simulator)).remote()
+            actor = cast(Any, SimulatorActor).options(**asked).remote()
+            serving: list[asyncio.Task[None]] = []
             try:
                 await actor.place.remote()
                 self._placed[actor] = False
                 await watched(actor.start.remote(self._assignment), [actor])
                 self._placed[actor] = True
-                while True:
-                    await self._carry_out(await self._orders.get(), actor)
+                serving = [asyncio.create_task(self._serve(actor)) for _ in range(self._lanes)]
+                await asyncio.gather(*serving)
             except RayError as error:
                 if is_refusal(error) and not self._made:
                     raise
@@ -163,8 +170,14 @@ class RayExecutor:
                     raise kept_dying("A simulator", error) from error
                 log.warning("%s Another takes its place.", lost("A simulator", error))
             finally:
+                for lane in serving:
+                    lane.cancel()
                 self._placed.pop(actor, None)
                 await dismiss([actor])
+
+    async def _serve(self, actor: Any) -> None:
+        while True:
+            await self._carry_out(await self._orders.get(), actor)
 
     async def _carry_out(self, order: Order, actor: Any) -> None:
         _, generation, index, made = order

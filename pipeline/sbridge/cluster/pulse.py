@@ -74,5 +74,5 @@ async def watched(work: Awaitable[T], actors: Sequence[Any]) -> T:
         return task.result()
     finally:
         for future in list[asyncio.Future[Any]]([task, *asked]):
-            if not future.cancel() and not future.cancelled():
-                future.exception()  # seen, so that asyncio does not report it
+            future.cancel()
+            future.add_done_callback(lambda done: done.cancelled() or done.exception())  # seen

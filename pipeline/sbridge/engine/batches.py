@@ -1,27 +1,25 @@
 """A lesson's batches, drawn from memory. A batch depends only on the seed, round and step."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sbridge.core.direction import Direction
 from sbridge.core.drift import Drift, Instant
-from sbridge.core.randomness import normal_like, torch_stream
+from sbridge.core.randomness import torch_stream
 from sbridge.engine.gpu import upload
+from sbridge.engine.pairs import Pairs, Shard
 from sbridge.methods.lessons import Generation
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round
 
-Shard = Mapping[str, np.ndarray]
-DRAWN_VALUES = 2**18
+DRAWN_VALUES = {"cpu": 2**18, "cuda": 2**23}
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """Points y and the residual's target (groups, rows, d). A group shares one time."""
 
     y: Tensor
@@ -45,7 +43,7 @@ def shards_needed(problem: Problem, generation: Generation, rank: int, world: in
 
 
 class Batches:
-    """The pairs of one lesson, turned once into the drift's own coordinates.
+    """The batches of one lesson.
 
     `shards` are those at `indices` of a generation of `count`.
     """
@@ -67,24 +65,7 @@ class Batches:
         rows = self._fresh // len(shards)
         self._skipped, self._whole = indices.start * rows, count * rows
         self._share = share if pool else 0.0
-        starts, finishes, contexts = zip(*map(self._entered, [*shards, *pool]), strict=True)
-        self._start, self._finish = torch.cat(starts), torch.cat(finishes)
-        self._context = None if contexts[0] is None else torch.cat(contexts)
-
-    @torch.no_grad()
-    def _entered(self, shard: Shard) -> tuple[Tensor, Tensor, Tensor | None]:
-        device = self._drift.schedule.device
-        rows = {name: upload(array, device) for name, array in shard.items()}
-        ends = self._direction.order(rows["x0"], rows["x1"])
-        if self._problem.recipe.train.flip:
-            odd = (torch.arange(len(ends[0]), device=device) % 2 == 1)[:, None, None, None]
-            ends = (
-                torch.where(odd, ends[0].flip(-1), ends[0]),
-                torch.where(odd, ends[1].flip(-1), ends[1]),
-            )
-        start, finish = (x.reshape(len(x), -1) for x in ends)
-        given = self._drift.given(rows.get("condition"), start)
-        return given.enter(start, 0), given.enter(finish, 1), given.context
+        self._pairs = Pairs(drift, direction, [*shards, *pool], problem.recipe.train.flip)
 
     def steps(self, round_: Round, rank: int, world: int) -> Iterator[tuple[Piece, ...]]:
         """This rank's part of each batch: an even share of its groups. Rank enters no seed."""
@@ -99,7 +80,8 @@ class Batches:
 
     def _pieces(self, round_: Round, piece: int, ours: slice) -> Iterator[Piece]:
         """One piece of every batch. Small ones are drawn many steps at once, which is cheaper."""
-        together = max(DRAWN_VALUES // (self._problem.recipe.train.batch * self._width), 1)
+        values = DRAWN_VALUES[self._pairs.device.type]
+        together = max(values // (self._problem.recipe.train.batch * self._width), 1)
         for first in range(0, round_.steps, together):
             count = min(together, round_.steps - first)
             y, t, context, target, weight = self._draw((round_.version, first, piece), count, ours)
@@ -111,25 +93,26 @@ class Batches:
     def _draw(
         self, position: tuple[int, ...], count: int, ours: slice
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor]:
-        recipe, path, device = self._problem.recipe, self._problem.interpolant, self._start.device
-        stream = torch_stream(device, recipe.seed, "batch", self._direction, *position)
+        recipe, path, pairs = self._problem.recipe, self._problem.interpolant, self._pairs
+        seed: tuple[int | str, ...] = (recipe.seed, "batch", self._direction, *position)
+        device, stream = pairs.home, torch_stream(pairs.home, *seed)
         size, groups = recipe.train.batch // recipe.train.accumulate, self._problem.groups
         uniform = torch.rand(
             count, 2 * size + groups, generator=stream, device=device, dtype=torch.float64
         )
         which, where, jitter = uniform.split([size, size, groups], 1)
-        pooled = len(self._start) - self._fresh
+        pooled = len(pairs) - self._fresh
         fresh = (position[-1] + where) * (self._whole / recipe.train.accumulate) - self._skipped
         fresh.clamp_(0, self._fresh - 1)  # against rounding at the ends
         rows = torch.where(which < self._share, self._fresh + where * pooled, fresh).long()
         t = path.training_times((torch.arange(groups, device=device) + jitter) / groups).float()
 
-        def gathered(x: Tensor) -> Tensor:
-            return x.index_select(0, rows.flatten()).view(count, groups, size // groups, -1)
-
-        start, t = gathered(self._start), t[:, ours, None, None]
-        z = normal_like(start, stream)[:, ours]
-        y, target = path.point_and_target(start[:, ours], gathered(self._finish)[:, ours], t, z)
+        if device != pairs.device:
+            t, stream = upload(t.numpy(), pairs.device), torch_stream(pairs.device, *seed)
+        start, finish, context = pairs[rows.view(count, groups, -1)[:, ours]]
+        assert start is not None and finish is not None
+        t, whole = t[:, ours, None, None], (count, groups, *start.shape[2:])
+        z = torch.randn(whole, generator=stream, device=pairs.device)[:, ours]
+        y, target = path.point_and_target(start, finish, t, z)
         target.addcmul_(y, self._drift.base.slope(t), value=-1)
-        context = None if self._context is None else gathered(self._context)[:, ours]
         return y, t, context, target, path.weight(t) / (recipe.train.batch * self._width)

@@ -2,7 +2,8 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -11,10 +12,13 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from sbridge.core.direction import Direction
+from sbridge.core.drift import Drift
 from sbridge.core.loss import matching_loss
 from sbridge.core.muon import orthogonalised
-from sbridge.engine.batches import Batches
-from sbridge.engine.model import Arrays, Model
+from sbridge.engine.batches import Batches, Piece
+from sbridge.engine.graphs import Graphed
+from sbridge.engine.model import Model
+from sbridge.engine.ranks import GradientSum
 from sbridge.errors import RunError
 from sbridge.plan.rounds import Round
 
@@ -24,6 +28,9 @@ WARM_STEPS = {"adamw": 30, "muon": 10}
 SMALL = 64  # up to this side, products are quicker in float32
 MOMENTUM, MUON_SIZE = 0.9, 0.4
 
+Batch = Sequence[Sequence[Piece]]  # each direction's pieces
+Number = float | Tensor  # a tensor in a CUDA graph
+
 
 class Descent:
     """Trains `model`, and keeps `average` following it.
@@ -32,9 +39,13 @@ class Descent:
     could not step two directions from two threads.
     """
 
-    def __init__(self, model: Model, average: Model, rank: int = 0, world: int = 1) -> None:
-        self._model, self._rank, self._world = model, rank, world
-        self._averages = dict(zip(model.parameters(), average.parameters(), strict=True))
+    def __init__(
+        self, model: Model, average: Model, rank: int = 0, world: int = 1, graphs: bool = False
+    ) -> None:
+        self._model, self._rank, self._world, self._graphs = model, rank, world, graphs
+        self._averages = dict[Tensor, Tensor](
+            zip(model.parameters(), average.parameters(), strict=True)
+        )
         self._moments: dict[Tensor, tuple[Tensor, Tensor, Tensor]] = {
             p: (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in self._averages
         }
@@ -50,31 +61,75 @@ class Descent:
         """
         train = self._model.problem.recipe.train
         drifts = [self._model.drift(direction) for direction in batches]
-        parameters = [*dict.fromkeys(p for drift in drifts for p in drift.parameters())]
-        totals = parameters[0].new_zeros(len(batches))
+        totals = drifts[0].schedule.new_zeros(len(batches))
+        owed: dict[int, Callable[[], None]] = {}
+        take: Callable[..., None] = partial(self._step, drifts, totals, _parameters(drifts))
+        if self._world > 1:
+            take = partial(self._shared_step, drifts, totals, owed)
+        elif self._graphs:
+            take = Graphed(take, torch.nn.ModuleList(drifts).zero_grad)
         steps = (each.steps(round_, self._rank, self._world) for each in batches.values())
         for step, batch in enumerate(zip(*steps, strict=True)):
             if self.stopping.is_set():
                 raise RunError(f"Round {round_.version} was abandoned.")
-            for drift, pieces, total in zip(drifts, batch, totals, strict=True):
-                for piece in pieces:
-                    residual = drift.residual(piece.y, piece.at, piece.context)
-                    loss = matching_loss(residual, piece.target, piece.weight)
-                    loss.backward()
-                    total += loss.detach()
             count, (first, last) = done + step + 1, round_.rates
             warmth = min(count / WARM_STEPS[train.optimiser], 1)
             rate = (first + (last - first) * step / round_.steps) * warmth
-            self._update(parameters, rate, max(1 - train.average, 4 / (3 + count)))
-        self._sum_over_ranks([totals])
+            take(batch, rate, max(1 - train.average, 4 / (3 + count)))
+        for update in owed.values():
+            update()
+        if self._world > 1:
+            torch.distributed.all_reduce(totals)
         losses = (2 * totals / round_.steps).tolist()
         return {f"loss/{direction}": loss for direction, loss in zip(batches, losses, strict=True)}
 
+    def _step(
+        self,
+        drifts: list[Drift],
+        totals: Tensor,
+        parameters: list[torch.nn.Parameter],
+        batch: Batch,
+        *numbers: Number,
+    ) -> None:
+        for drift, pieces, total in zip(drifts, batch, totals, strict=True):
+            for piece in pieces:
+                _loss(drift, piece, total).backward()
+        self._update(parameters, *numbers)
+
+    def _shared_step(
+        self,
+        drifts: list[Drift],
+        totals: Tensor,
+        owed: dict[int, Callable[[], None]],
+        batch: Batch,
+        *numbers: float,
+    ) -> None:
+        """A step of several ranks. A network's update is `owed` until it is next needed.
+
+        So one direction's gradients are summed while the other computes, even when compiling has
+        made each backward pass a single operation.
+        """
+        ways = range(len(drifts))
+        for team in [ways] if self._model.problem.recipe.network.shared else [[i] for i in ways]:
+            if team[0] in owed:
+                owed[team[0]]()
+            *early, last = ((drifts[i], piece, totals[i]) for i in team for piece in batch[i])
+            for each in early:
+                _loss(*each).backward()
+            parameters = _parameters([drifts[i] for i in team])
+            summing = GradientSum(parameters)
+            summing.last_backward(_loss(*last))
+            owed[team[0]] = partial(self._update_once_summed, summing, parameters, *numbers)
+
+    def _update_once_summed(
+        self, summing: GradientSum, parameters: list[torch.nn.Parameter], *numbers: float
+    ) -> None:
+        summing.wait()
+        self._update(parameters, *numbers)
+
     @torch.no_grad()
-    def _update(self, parameters: list[torch.nn.Parameter], rate: float, pull: float) -> None:
-        reached = {p: p.grad for p in parameters if p.grad is not None}
-        weights, gradients = list[Tensor](reached), list(reached.values())
-        self._sum_over_ranks(gradients)
+    def _update(self, parameters: list[torch.nn.Parameter], rate: Number, pull: Number) -> None:
+        reached = list[Tensor](p for p in parameters if p.grad is not None)
         train = self._model.problem.recipe.train
         groups: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
         for p in reached:
@@ -82,11 +137,16 @@ class Descent:
             groups[tuple(sorted(p.shape)) if is_matrix else None].append(p)
         for shape, group in groups.items():
             (self._adamw if shape is None else self._muon)(group, rate, train.weight_decay)
-        torch._foreach_lerp_([self._averages[p] for p in reached], weights, pull)
+        averages = [self._averages[p] for p in reached]
+        if isinstance(pull, Tensor):
+            gaps = torch._foreach_sub(reached, averages)
+            torch._foreach_add_(averages, torch._foreach_mul(gaps, pull))
+        else:
+            torch._foreach_lerp_(averages, reached, pull)
         for parameter in reached:
             parameter.grad = None
 
-    def _muon(self, weights: list[Tensor], rate: float, decay: float) -> None:
+    def _muon(self, weights: list[Tensor], rate: Number, decay: float) -> None:
         """For matrices of one shape, but for transposing. Steps are about as long as AdamW's."""
         gradients, means = (
             [cast(Tensor, p.grad) for p in weights],
@@ -97,11 +157,12 @@ class Descent:
         wide = torch.stack([x if len(x) <= len(x.T) else x.T for x in ahead])
         precision = self._model.drift(Direction.FORWARD).precision
         found = orthogonalised(wide, precision if wide.shape[2] > SMALL else torch.float32)
+        found = found * (-MUON_SIZE * wide.shape[2] ** 0.5 * rate)
         steps = [x if len(p) <= len(p.T) else x.T for p, x in zip(weights, found, strict=True)]
         torch._foreach_mul_(weights, 1 - rate * decay)
-        torch._foreach_add_(weights, steps, alpha=-MUON_SIZE * rate * wide.shape[2] ** 0.5)
+        torch._foreach_add_(weights, steps)
 
-    def _adamw(self, weights: list[Tensor], rate: float, decay: float) -> None:
+    def _adamw(self, weights: list[Tensor], rate: Number, decay: float) -> None:
         gradients = [cast(Tensor, p.grad) for p in weights]
         means, squares, counts = map(list, zip(*(self._moments[p] for p in weights), strict=True))
         adamw(
@@ -116,26 +177,27 @@ class Descent:
             maximize=False,
         )
 
-    def _sum_over_ranks(self, tensors: list[Tensor]) -> None:
-        """One flat sum in a fixed order, so that a restart cannot change the rounding."""
-        if self._world > 1:
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
-            torch.distributed.all_reduce(flat)
-            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-                tensor.copy_(part.view(tensor.shape))
-
-    def state(self) -> Arrays:
-        return {name: value.cpu().numpy() for name, value in self._named_moments().items()}
-
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """An untrained version has no moments stored."""
-        for name, value in self._named_moments().items():
+        for name, value in self.state().items():
             value.copy_(torch.tensor(arrays.get(name, 0.0)))
         self._model.zero_grad()
 
-    def _named_moments(self) -> dict[str, Tensor]:
+    def state(self) -> dict[str, Tensor]:
         return {
             f"{OPTIMISER}{index}/{name}": value
             for index, moments in enumerate(self._moments.values())
             for name, value in zip(MOMENTS, moments, strict=True)
         }
+
+
+def _parameters(drifts: Sequence[Drift]) -> list[torch.nn.Parameter]:
+    return [*dict.fromkeys(p for drift in drifts for p in drift.parameters())]
+
+
+def _loss(drift: Drift, piece: Piece, total: Tensor) -> Tensor:
+    """The piece's loss, which is also added to `total`."""
+    residual = drift.residual(piece.y, piece.at, piece.context)
+    loss = matching_loss(residual, piece.target, piece.weight)
+    total += loss.detach()
+    return loss

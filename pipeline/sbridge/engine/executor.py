@@ -10,6 +10,7 @@ from typing import Protocol, Self
 from sbridge.engine.hardware import Hardware, dismiss_team, limited_threads, worker_threads
 from sbridge.engine.simulator import Simulator
 from sbridge.engine.trainer import Trainer
+from sbridge.errors import RunError
 from sbridge.methods.lessons import Generation
 from sbridge.plan.job import Deployment
 from sbridge.plan.rounds import Round
@@ -19,12 +20,19 @@ from sbridge.storage.run import Run
 log = logging.getLogger(__name__)
 
 
+class TrainersLost(RunError):
+    """They have been replaced, and what they had not committed must be trained again."""
+
+
 class Executor(Protocol):
-    """Work starts in the order asked for. A future gives the committed record."""
+    """Work starts in the order asked for."""
 
     def simulate(self, generation: Generation, index: int) -> Future[Record]: ...
 
-    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Future[Record]: ...
+    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Future[None]: ...
+
+    def commit(self, version: int) -> Future[Record]:
+        """Commit a round that has been trained, while the next one trains."""
 
     def prefetch(self, generation: Generation) -> None:
         """A hint, from any thread, that a generation is complete and will be trained on."""
@@ -45,7 +53,7 @@ class LocalExecutor:
         self._training, self._simulating = ThreadPoolExecutor(1), ThreadPoolExecutor(count)
         if hardware.compiles(run.header["recipe"].get("preset")):
             self._simulating = self._training  # compiling patches torch for every thread at once
-        self._stack = ExitStack()
+        self._committing, self._stack = ThreadPoolExecutor(1), ExitStack()
 
     def __enter__(self) -> Self:
         self._stack.enter_context(limited_threads(self._threads))
@@ -57,6 +65,7 @@ class LocalExecutor:
             self._trainer.descent.stopping.set()
             self._simulating.shutdown(cancel_futures=True)
             self._training.shutdown(cancel_futures=True)
+            self._committing.shutdown()
 
     def simulate(self, generation: Generation, index: int) -> Future[Record]:
         return self._simulating.submit(self._make, generation, index)
@@ -68,8 +77,11 @@ class LocalExecutor:
         finally:
             self._idle.put(simulator)
 
-    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Future[Record]:
+    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Future[None]:
         return self._training.submit(self._trainer.train, round_, share, facts)
+
+    def commit(self, version: int) -> Future[Record]:
+        return self._committing.submit(lambda: self._trainer.commit(version)[0])
 
     def prefetch(self, generation: Generation) -> None:
         self._trainer.prefetch(generation)

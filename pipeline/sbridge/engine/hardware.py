@@ -53,6 +53,10 @@ class Hardware:
             return self.compile
         return self.device.type == "cuda" and preset == "gpu" and _can_compile(self.device)
 
+    def graphs(self, network: str) -> bool:
+        """The vector network's kernels take less time to run than to launch."""
+        return self.device.type == "cuda" and network == "mlp" and self.compile is None
+
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
         return f"{name}, in {str(self.precision).removeprefix('torch.')}"

@@ -53,8 +53,10 @@ class Model(nn.Module):
         return self
 
     def arrays(self, prefix: str = AVERAGE) -> Arrays:
-        state = self.state_dict()
-        return {prefix + name: value.to("cpu", copy=True).numpy() for name, value in state.items()}
+        return {name: value.cpu().numpy() for name, value in self.tensors(prefix).items()}
+
+    def tensors(self, prefix: str = AVERAGE) -> dict[str, torch.Tensor]:
+        return self.state_dict(prefix=prefix)
 
     def load(self, arrays: Mapping[str, np.ndarray], prefix: str = AVERAGE) -> Self:
         self.load_state_dict(

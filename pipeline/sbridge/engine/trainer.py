@@ -1,20 +1,22 @@
-"""The trainer: bridge matching on one round's shards, then a commit."""
+"""The trainer: bridge matching on one round's shards, then a commit beside the next round."""
 
 import math
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import derive
-from sbridge.engine.batches import Batches, Shard, shards_needed
+from sbridge.engine.batches import Batches, shards_needed
 from sbridge.engine.descent import Descent
-from sbridge.engine.gpu import memory_advice
+from sbridge.engine.gpu import download, memory_advice, snapshot
 from sbridge.engine.hardware import Hardware
-from sbridge.engine.model import Arrays, Model
+from sbridge.engine.model import AVERAGE, Arrays, Model
+from sbridge.engine.pairs import Shard
 from sbridge.engine.scores import Scorer
 from sbridge.errors import RunError
 from sbridge.methods.lessons import Generation
@@ -31,6 +33,15 @@ def untrained_state(model: Model) -> Arrays:
     return model.arrays() | model.arrays(CURRENT)
 
 
+class Draft(NamedTuple):
+    """A round that is trained and not yet committed."""
+
+    record: Record
+    state: dict[str, torch.Tensor]
+    scorer: Arrays
+    preview: Arrays | None
+
+
 class Trainer:
     """With `world` above 1, torch.distributed must be initialised, and rank 0 commits."""
 
@@ -38,10 +49,12 @@ class Trainer:
         self._run, self._rank, self._world = run, rank, world
         self._problem = problem = Problem.from_header(run.header)
         self._model, self._average = Model(problem).on(hardware), Model(problem).on(hardware).eval()
-        self.descent = Descent(self._model.compiled(hardware), self._average, rank, world)
+        graphs = world == 1 and hardware.graphs(problem.recipe.network.kind)
+        self.descent = Descent(self._model.compiled(hardware), self._average, rank, world, graphs)
         self._scorer = Scorer(run, problem, hardware)
         self._version: int | None = None
         self._steps = 0
+        self._drafts: dict[int, Draft] = {}
         self._pool: dict[Generation, Sequence[Shard]] = {}
         # Directions that share nothing train side by side, with the same result, and so take up
         # whatever time the simulator leaves idle. Teams of several threads would spin instead.
@@ -57,8 +70,8 @@ class Trainer:
         "Resume with more --trainers, or start a new run with a higher train.accumulate (the "
         "same batch, in smaller pieces), or a lower train.batch or network.width.",
     )
-    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> Record:
-        """Run a round from the last commit, and return its record (empty but at rank 0).
+    def train(self, round_: Round, share: float, facts: Mapping[str, float]) -> None:
+        """Run a round, on from the one that was last trained here or else from its commit.
 
         `share` is the anchor's share of a batch, and `facts` join the round's metrics.
         """
@@ -66,11 +79,11 @@ class Trainer:
         if self._version != round_.version - 1:
             self._restore(round_.version - 1)
         batches = self.batches(round_, share)
-        self._version = None  # until the commit, the state is no version's
+        self._version = None  # until the round ends, the state is no version's
         losses = self._descend(round_, batches)
         if self._rank > 0:
             self._version = round_.version
-            return {}
+            return
         trained = time.perf_counter()
         scores, preview = self._scorer.score(self._average, round_)
         metrics = {**facts, **losses, **scores}
@@ -84,13 +97,18 @@ class Trainer:
             "seconds/scoring": time.perf_counter() - trained,
         }
         record = {"metrics": metrics, "steps": self._steps}
-        record = self._run.commit_round(round_.version, record, self._state(), preview)
+        state = self._average.tensors() | self._model.tensors(CURRENT) | self.descent.state()
+        self._drafts[round_.version] = Draft(
+            record, snapshot(state), dict(self._scorer.state()), preview
+        )
         self._version = round_.version
-        return record
 
-    def weights(self) -> Arrays:
-        """What simulators need of the version that was last trained."""
-        return self._average.arrays()
+    def commit(self, version: int) -> tuple[Record, Arrays]:
+        """A trained round's record, and what simulators need. The next may train meanwhile."""
+        draft = self._drafts.pop(version)
+        arrays = download(draft.state) | draft.scorer
+        record = self._run.commit_round(version, draft.record, arrays, draft.preview)
+        return record, {name: x for name, x in arrays.items() if name.startswith(AVERAGE)}
 
     def prefetch(self, generation: Generation) -> None:
         """Start reading a complete generation. Safe to call while a round trains."""
@@ -131,10 +149,6 @@ class Trainer:
         for ours, average in zip(self._model.buffers(), self._average.buffers(), strict=True):
             average.copy_(ours)
         return {name: loss for each in losses for name, loss in each.items()}
-
-    def _state(self) -> Arrays:
-        weights = self._average.arrays() | self._model.arrays(CURRENT)
-        return weights | self.descent.state() | self._scorer.state()
 
     def _restore(self, version: int) -> None:
         arrays = self._run.tensors(version)

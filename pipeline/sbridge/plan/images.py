@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import torch
-
 from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
 from sbridge.methods.networks import network_named
@@ -15,6 +13,9 @@ IMAGE_USES = 4  # of a simulated pair
 SMALL_IMAGE = 14 * 14  # values; the size at which sigma is the data's spread
 SMALL_NETWORK = 7 * 7 * 32**2  # cells times channels², for an image of that size
 ROUND_VALUES = 2**31  # that a round trains on; this bounds a generation, which a trainer holds
+# A cell of a network's grid is a row's unit of work for each weight, whatever the width.
+ROUND_CELLS = 2**29  # that GPUs train on in about the time that a checkpoint takes to commit
+SHARD_CELLS = 3 * 2**17  # that a GPU simulates in more time than a shard's requests take
 BLOCK_VALUES = 2**24  # a side in an optimal transport problem
 CACHED_BYTES = (2**27, 2**33)  # of the input that a simulator keeps: by default, and for GPUs
 LANES = 4
@@ -51,12 +52,20 @@ def unpaired_sigma(schema: Schema) -> float:
 
 
 def for_images(given: Recipe, method: Method, schema: Schema, n: int) -> dict[str, Any]:
-    preset = given.preset or ("gpu" if torch.cuda.is_available() else "cpu")
+    preset = given.preset or "cpu"
     samples, chosen = (_for_gpus if preset == "gpu" else _for_cpus)(given, schema.shape, n)
     batch = given.train.batch or chosen["train.batch"]
     if given.paired:
         samples //= 3  # a pair says far more than two separate images do
-    rounds = max(10 if given.paired else 20, math.ceil(samples * schema.width / ROUND_VALUES))
+    cells = (
+        math.prod(schema.shape[1:])
+        / given.asked().get("network.patch", chosen["network.patch"]) ** 2
+    )
+    a_round = ROUND_VALUES / schema.width
+    if preset == "gpu":  # a rank holds only its pieces' pairs, so such rounds can be longer
+        held = a_round * given.train.accumulate * (2 if given.coupling.half else 1)
+        a_round = max(a_round, min(held, ROUND_CELLS / cells))
+    rounds = max(10 if given.paired else 20, math.ceil(samples / a_round))
     block = min(n, max(BLOCK_VALUES // schema.width, 32), 1024 if method.schedule.lessons else 256)
     chosen |= {
         "preset": preset,
@@ -65,6 +74,9 @@ def for_images(given: Recipe, method: Method, schema: Schema, n: int) -> dict[st
         "train.steps": max(samples // (batch * rounds), 1),
         "coupling.block": block,
     }
+    if preset == "gpu" and given.coupling.shard is None:
+        pairs = (given.train.steps or chosen["train.steps"]) * batch / IMAGE_USES
+        chosen["coupling.shards"] = math.ceil(pairs * method.schedule.ways * cells / SHARD_CELLS)
     if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:

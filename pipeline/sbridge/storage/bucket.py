@@ -12,7 +12,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 from obstore.store import S3Store
 
 from sbridge.errors import InputError
-from sbridge.storage.store import PIECE_BYTES, Store, pieces
+from sbridge.storage.store import PIECE_BYTES, Content, Store, pieces
 
 REQUESTS_AT_ONCE = 32
 PATIENCE = timedelta(seconds=60)  # with failed requests, and with a transfer in which nothing moves
@@ -70,11 +70,11 @@ class BucketStore(Store):
     def get_many(self, keys: Iterable[str]) -> list[bytearray | None]:
         return list(self._pool.map(self.get, keys))
 
-    def _put(self, files: Mapping[str, bytes]) -> None:
+    def _put(self, files: Mapping[str, Content]) -> None:
         with _as_os_error():
             list(self._pool.map(self._upload, files, files.values()))
 
-    def _upload(self, key: str, content: bytes) -> None:
+    def _upload(self, key: str, content: Content) -> None:
         parts = pieces(content) if len(content) > PIECE_BYTES else content
         self._client.put(key, parts, chunk_size=PIECE_BYTES)
 

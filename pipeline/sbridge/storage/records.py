@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from sbridge.errors import RunError
-from sbridge.storage.store import Store
+from sbridge.storage.store import Content, Store
 
 Record = dict[str, Any]
 
@@ -17,7 +17,7 @@ class DamagedRecord(RunError):
     """A record exists, but is not what was committed."""
 
 
-def digest(*contents: bytes | bytearray) -> str:
+def digest(*contents: Content) -> str:
     """XXH3-128 of the contents, end to end. It detects damage; it is not a signature."""
     state = xxhash.xxh3_128()
     for content in contents:

@@ -14,7 +14,7 @@ import uuid
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sbridge.errors import InputError, RunError
 from sbridge.storage import records
@@ -50,15 +50,6 @@ def open_store(location: Location) -> Store:
 
 class MissingCheckpoint(RunError):
     """A version's record stands, but its weights are gone."""
-
-
-class Draft(NamedTuple):
-    """A trained round, as `Run.commit_round` takes it. Training on does not change its arrays."""
-
-    version: int
-    record: Mapping[str, Any]
-    tensors: Mapping[str, np.ndarray]
-    preview: Mapping[str, np.ndarray] | None
 
 
 class Run:
@@ -130,13 +121,12 @@ class Run:
         preview: Mapping[str, np.ndarray] | None = None,
     ) -> Record:
         """Commit a version's tensors and its record together, and return the record."""
-        import numpy as np
-        from safetensors.numpy import save
+        from sbridge.storage.tensors import encode
 
         files, payloads = {}, {}
         for folder, arrays in ((WEIGHTS, tensors), (PREVIEWS, preview)):
             if arrays is not None:
-                content = save({name: np.asarray(a, order="C") for name, a in arrays.items()})
+                content = encode(arrays)
                 digest = records.digest(content)
                 path = f"{folder}/{version:06d}-{digest[:12]}.safetensors"
                 files[path] = content

@@ -15,6 +15,7 @@ from sbridge.errors import RunError
 from sbridge.storage.durable import sync
 
 T = TypeVar("T")
+Content = bytes | bytearray | memoryview
 
 SCRATCH = ".partial"
 ABANDONED_AFTER_SECONDS = 600
@@ -45,7 +46,7 @@ class Store(ABC):
                 f"Cannot write {key} in {self.location}: {error.strerror or error}."
             ) from error
 
-    def put(self, files: Mapping[str, bytes]) -> None:
+    def put(self, files: Mapping[str, Content]) -> None:
         """Make `files` durable, replacing what is there. Only for content-named payloads."""
         self.change(next(iter(files)), lambda: self._put(files))
 
@@ -80,7 +81,7 @@ class Store(ABC):
             ) from error
 
     @abstractmethod
-    def _put(self, files: Mapping[str, bytes]) -> None: ...
+    def _put(self, files: Mapping[str, Content]) -> None: ...
 
     @abstractmethod
     def _create(self, key: str, content: bytes) -> bool: ...
@@ -95,7 +96,7 @@ class Store(ABC):
     def _names(self, folder: str) -> list[str]: ...
 
 
-def pieces(content: bytes | bytearray) -> Iterator[memoryview]:
+def pieces(content: Content) -> Iterator[memoryview]:
     for start in range(0, len(content), PIECE_BYTES):
         yield memoryview(content)[start : start + PIECE_BYTES]
         Store.traffic += 1
@@ -115,7 +116,7 @@ class FolderStore(Store):
                 if age > ABANDONED_AFTER_SECONDS:
                     self.delete(f"{SCRATCH}/{name}")
 
-    def _put(self, files: Mapping[str, bytes]) -> None:
+    def _put(self, files: Mapping[str, Content]) -> None:
         self._place(files, os.replace)
 
     def _create(self, key: str, content: bytes) -> bool:
@@ -127,7 +128,7 @@ class FolderStore(Store):
             return False
         return True
 
-    def _place(self, files: Mapping[str, bytes], move: Callable[[Path, Path], None]) -> None:
+    def _place(self, files: Mapping[str, Content], move: Callable[[Path, Path], None]) -> None:
         targets = [self.root / key for key in files]
         scratch = [self.root / SCRATCH / uuid.uuid4().hex for _ in files]
         folders = {target.parent for target in targets}
