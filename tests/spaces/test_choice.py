@@ -60,16 +60,28 @@ def test_names_do_not_choose_the_space(names):
 
 
 @pytest.mark.parametrize("sigma", [None, 0.3])
-@pytest.mark.parametrize("fault", ["fill", "codes", "Cauchy"])
+@pytest.mark.parametrize("fault", ["fill", "codes", "outlier", "Cauchy"])
 def test_a_wild_column_does_not_shrink_the_rest(fault, sigma):
     a, b = normal(0, 2, 2, 2), normal(1, 2, 2, 2)
     if fault == "Cauchy":
         a[:, 0] = np.random.default_rng(2).standard_cauchy(600)
+    elif fault == "outlier":
+        a[0, 0] = 100
     else:
         a[: 1 if fault == "fill" else 40, 0] = -9999
     frame = problem_of(a, b, sigma=sigma).frame
     assert frame.unit == pytest.approx(2, rel=0.15)
     assert frame.enter("source", Rows(a), RNG).values.std(0) == pytest.approx(1, abs=0.3)
+
+
+def test_a_rare_flag_beside_a_wide_column_is_in_other_units():
+    a, b = (np.c_[normal(seed, 1) > 1.6, normal(seed + 2, 100)] for seed in (0, 1))
+    assert problem_of(a, b).recipe.scale == "quantiles"
+
+
+def test_wide_noise_shows_no_directions():
+    a, b = normal(0, *[1] * 1000)[:100], normal(1, *[2] * 1000)[:100]
+    assert problem_of(a, b).bridged.width == 2
 
 
 def test_the_default_sigma_is_as_small_as_the_rows_support():

@@ -18,8 +18,9 @@ from sbridge.spaces.survey import Survey
 KNOTS, FEWEST_KNOTS, MOST_KNOTS = 2**16, 12, 128  # in all, and a column
 HEAVY = 2.4  # bulk spreads in a standard deviation that tails dominate
 FAR = 3.0  # bulk spreads from the median; a cluster of such rows spans less than this factor
+LOPSIDED = 1.5  # the factor by which outliers may raise a standard deviation
 RARE = 0.01  # fewer rows than this, far from the rest, are no cluster
-SPARSE = 0.1  # a column that varies in fewer of its rows than this says nothing of units
+SPARSE = 0.1  # a column that varies in fewer of its rows than this has no bulk to speak of
 FAINT = 1 / 16  # of the shared unit: a narrower column is lost in it
 UNLIKE = 4.0  # named columns whose spreads differ by more than this may be in unlike units
 PLAIN = Space(np.array(0.0), np.array(1.0))
@@ -38,8 +39,18 @@ class Columns:
         self.knots = min(max(KNOTS // len(self.every), FEWEST_KNOTS), MOST_KNOTS)
 
     @cached_property
+    def varying(self) -> np.ndarray:
+        """The share of each column's rows that are off its median."""
+        return np.array([np.mean(x != x[len(x) // 2]) for x in self.usual])
+
+    @property
     def busy(self) -> np.ndarray:
-        return np.array([np.mean(x != x[len(x) // 2]) > SPARSE for x in self.usual])
+        return self.varying > SPARSE
+
+    def sizes(self, named: bool) -> np.ndarray:
+        """What tells of units: the width, or of a sparse column in an array, part of its range."""
+        ranges = np.array([x[-1] - x[0] for x in self.usual]) * (self.varying > 2 * RARE)
+        return np.where(self.busy | named, self.widths, ranges / 4)
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -48,17 +59,20 @@ class Columns:
 
     def heavy(self, widest: float) -> np.ndarray:
         """The columns in which tails, and no far cluster, outweigh every column's bulk."""
-        heavy = self.deviations > np.maximum(HEAVY * self.bulks, widest)
+        heavy = self.deviations > np.maximum(HEAVY * self.bulks, LOPSIDED * widest)
         for j in np.flatnonzero(heavy):
             away = abs(self.usual[j] - np.median(self.usual[j]))
             far = away[away > FAR * self.bulks[j]]
             heavy[j] = len(far) < RARE * len(away) or far.max() > FAR * np.quantile(far, 0.75)
+        for j in np.flatnonzero(self.deviations > widest):  # or in which a few rows do
+            x, few = self.usual[j], max(int(RARE / 2 * len(self.usual[j])), 1)
+            heavy[j] |= self.deviations[j] > LOPSIDED * x.clip(x[few], x[-1 - few]).std() > 0
         return heavy
 
     def spoiled(self, widest: float) -> np.ndarray:
         """The columns whose strays outweigh every bulk, whether or not the sample has them."""
         return np.sqrt(self.survey.values.variance).ravel() > np.maximum(
-            1.5 * self.deviations, widest / 2
+            LOPSIDED * self.deviations, widest / 2
         )
 
     def support(self, narrow: bool, euclidean: bool) -> Support:
@@ -136,7 +150,7 @@ def _ranked(frame: Frame, ends: dict[str, Columns]) -> Frame:
 def _euclidean(frame: Frame, ends: dict[str, Columns]) -> Frame:
     """One scale for all columns. One with strays or heavy tails enters through a curve."""
     widest = max(each.bulks.max() for each in ends.values())
-    heavy = {end: each.heavy(1.5 * widest) for end, each in ends.items()}
+    heavy = {end: each.heavy(widest) for end, each in ends.items()}
     spoiled = [each.spoiled(widest) for each in ends.values()]
     repaired = np.any([*heavy.values(), *spoiled], 0)
     curves: dict[str, dict[int, Curve]] = {end: {} for end in ends}
@@ -164,7 +178,7 @@ def _unlike(frame: Frame, ends: dict[str, Columns], named: bool, sigma: float | 
     """Whether one scale would erase a column. With a sigma, only named columns are in doubt."""
     if sigma is not None and not named:
         return False
-    widths = np.concatenate([each.widths[each.busy | named] for each in ends.values()])
+    widths = np.concatenate([each.sizes(named) for each in ends.values()])
     finest = widths.min(initial=np.inf, where=widths > 0)
     if sigma is None:
         return bool(finest < FAINT * frame.unit)

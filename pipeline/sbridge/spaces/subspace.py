@@ -29,7 +29,8 @@ def narrowed(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
         end: frame.enter(end, Rows(x), numpy_stream("subspace", end)).values
         for end, x in samples.items()
     }
-    both = np.concatenate(list(parts.values()))
+    # At one size, so that the noisier end's noise does not pass for structure.
+    both = np.concatenate([y / (y.std() or 1) for y in parts.values()])
     n, d = both.shape
     k = min(MOST, n // 4)
     with threadpool_limits(1):  # so that the core count cannot change a bit
@@ -40,7 +41,7 @@ def narrowed(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
         k = max(int((sizes > max(1.1 * edge, 1e-4 * sizes[0])).sum()), FEWEST)
         basis = np.ascontiguousarray(directions[:k].T)
         rests = [float(np.std(y - y @ basis @ basis.T, dtype=float)) for y in parts.values()]
-    spreads = sizes[:k].astype(float) / math.sqrt(n)
+        spreads = np.concatenate([y @ basis for y in parts.values()]).std(0, dtype=float)
     size = math.sqrt(np.mean(spreads**2))
     source, target = (replace(s, scale=s.scale * size) for s in (frame.source, frame.target))
     return replace(
