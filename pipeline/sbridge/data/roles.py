@@ -54,6 +54,8 @@ def role(
         column = column.cast(pa.large_string()) if column.type != pa.string() else column
     elif not is_number(column.type):
         return "other", None
+    if words(name).split()[-1:] == ["id"] or CLOCK_NAME.fullmatch(words(name)):
+        return "identifier", None
     # The first cells only choose which test comes first, as each is slow where the other is quick.
     wordy = text and matches(column[:100], NUMERIC).mean() < 0.5
     if wordy and not _measures(column):
@@ -99,11 +101,8 @@ def _is_digits(column: pa.ChunkedArray, sound: np.ndarray, typed: bool) -> bool:
 
 def _identifies(name: str, values: np.ndarray, whole: bool, rows: int) -> bool:
     """Whether numbers name or date their rows, and measure nothing."""
-    if name.split()[-1:] == ["id"] or CLOCK_NAME.fullmatch(name):
-        return True
-    if not len(values):
-        return False
-    low, high = values.min(), values.max()
+    whole = whole and len(values) > 0
+    low, high = (values.min(), values.max()) if whole else (0, 0)
     for units, (first, last) in CALENDAR.items():
         if re.fullmatch(units, name) and name not in AMBIGUOUS:
             return True

@@ -101,6 +101,9 @@ class Table(Source):
         else:
             held = [self._lists(self.table.column(self.features[0]))]
         self.values = pa.table(held, names=list(map(str, self.features)))
+        self.gapless = bool(own.columns) and all(
+            not column.null_count and np.isfinite(pc.sum(column).as_py()) for column in held
+        )
         kinds = {getattr(column.type, "value_type", column.type) for column in held}
         self.dtype = np.dtype(np.float32 if kinds == {pa.float32()} else np.float64)
         used = set(self.features)
