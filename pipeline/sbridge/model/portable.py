@@ -29,7 +29,7 @@ def write(model: Bridge, folder: Path) -> None:
     description = {
         "sbridge_model": FORMAT,
         "digest": digest(weights),
-        "chain": model.timeline._asdict() if model.timeline.by else None,
+        "chain": model.timeline._asdict(),
         "legs": [_header(leg) for leg in model.legs],
     }
     folder.mkdir()
