@@ -92,6 +92,16 @@ def test_one_wide_channel_and_a_fill_value_erase_nothing():
     assert y[:, 1:].std(0) == pytest.approx(1, abs=0.15)
 
 
+def test_no_row_leaks_between_conditions_that_lie_far_apart():
+    rng, site = np.random.default_rng(0), np.repeat(list("abcd"), 300)
+    step = np.repeat([0, 6, 12, 18], 300)
+    a, b = (pd.DataFrame({"site": site, "x": rng.normal(k * step)}) for k in (0, 1))
+    settings = {"rounds": 3, "train.steps": 60, "train.batch": 256, "network.width": 16}
+    y = sbridge.fit(a, b, within="site", set=settings).translate(a)
+    assert (y.x - step).std() == pytest.approx(1, abs=0.1)
+    assert spearmanr(y.x - step, a.x)[0] > 0.85
+
+
 def genes(seed, n, raised):
     """Two types of cell, of which only the first responds."""
     rng, kind = np.random.default_rng(seed), np.arange(n) % 2
@@ -101,7 +111,7 @@ def genes(seed, n, raised):
     return np.log1p(rng.poisson(level)).astype(np.float32), kind == 0
 
 
-def test_wide_rows_keep_their_remainder_and_take_the_targets_values(tmp_path):
+def test_wide_rows_keep_their_remainder_and_take_the_targets_values():
     (a, _), (b, _), (x, responds) = genes(0, 200, 0), genes(1, 200, 5), genes(2, 400, 0)
     settings = {"rounds": 4, "train.steps": 60, "network.width": 16, "precision": "float32"}
     bridge = sbridge.fit(a, b, set=settings)
@@ -111,3 +121,5 @@ def test_wide_rows_keep_their_remainder_and_take_the_targets_values(tmp_path):
     assert y.var(0).sum() == pytest.approx(b.var(0).sum(), rel=0.1)
     assert y[responds, 120:150].mean() > 1.5 and y[~responds, 120:150].mean() < 0.4
     assert np.corrcoef(x[:, 200:].ravel(), y[:, 200:].ravel())[0, 1] > 0.85
+    scores = sbridge.evaluate(bridge)["comparisons"][0]["scores"]
+    assert scores["bridge"]["energy_distance"] < scores["no change"]["energy_distance"] / 3

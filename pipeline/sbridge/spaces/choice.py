@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
@@ -23,6 +24,7 @@ RARE = 0.01  # fewer rows than this, far from the rest, are no cluster
 SPARSE = 0.1  # a column that varies in fewer of its rows than this has no bulk to speak of
 FAINT = 1 / 16  # of the shared unit: a narrower column is lost in it
 UNLIKE = 4.0  # named columns whose spreads differ by more than this may be in unlike units
+GROUPED = 0.4  # a column is set by its condition if less of its spread than this is left
 PLAIN = Space(np.array(0.0), np.array(1.0))
 
 
@@ -46,6 +48,20 @@ class Columns:
     @property
     def busy(self) -> np.ndarray:
         return self.varying > SPARSE
+
+    @cached_property
+    def unexplained(self) -> np.ndarray:
+        """The share of each column's spread that is left once a row's condition is known."""
+        sample = self.survey.sample
+        if sample.condition is None or 4 * sample.condition.shape[1] > len(sample):
+            return np.ones(len(self.every))
+        x = sample.values.reshape(len(sample), -1).clip(
+            *np.array([u[[0, -1]] for u in self.usual]).T
+        )
+        x, given = x - x.mean(0), sample.condition - sample.condition.mean(0, dtype=float)
+        with threadpool_limits(1):  # so that the core count cannot change a bit
+            left = x - given @ np.linalg.lstsq(given, x, rcond=1e-6)[0]
+        return np.divide(left.std(0), x.std(0), np.ones(x.shape[1]), where=self.deviations > 0)
 
     def sizes(self, named: bool) -> np.ndarray:
         """What tells of units: the width, or of a sparse column in an array, part of its range."""
@@ -140,11 +156,20 @@ def _holding(frame: Frame, spaces: dict[str, Space], unit: float) -> Frame:
 
 
 def _ranked(frame: Frame, ends: dict[str, Columns]) -> Frame:
+    """Ranks would close the gaps between conditions, so a tame column that has them is straight."""
     spaces = {}
     for end, each in ends.items():
-        curves = {j: Curve.fit(x, each.knots) for j, x in enumerate(each.every)}
+        tame = ~each.piled & (each.deviations < LOPSIDED * each.bulks)
+        straight = tame & (each.unexplained < GROUPED)
+        curves = {j: Curve.fit(x, each.knots, straight[j]) for j, x in enumerate(each.every)}
         spaces[end] = Space(np.zeros(each.shape), np.ones(each.shape), curves)
-    return _holding(frame, spaces, 1.0)
+    finest = _finest([each.unexplained for each in ends.values()])
+    return replace(_holding(frame, spaces, 1.0), finest=finest)
+
+
+def _finest(widths: list[np.ndarray]) -> float:
+    """Noise blurs a column by the product of its spreads at the two ends."""
+    return float(np.prod(widths, 0).min(initial=1) ** (1 / len(widths)))
 
 
 def _euclidean(frame: Frame, ends: dict[str, Columns]) -> Frame:
@@ -168,10 +193,9 @@ def _euclidean(frame: Frame, ends: dict[str, Columns]) -> Frame:
             mean = np.where(repaired.reshape(each.shape), 0, mean)
             scale = (unit / widths).reshape(each.shape)
         spaces[end] = Space(mean, scale, curves[end])
-    # Noise blurs a column by the product of its spreads at the two ends.
     busy = np.all([each.busy for each in ends.values()], 0)
-    both = np.prod([each.widths[busy] / unit for each in ends.values()], 0) ** (1 / len(ends))
-    return replace(_holding(frame, spaces, unit), finest=float(both.min(initial=1)))
+    finest = _finest([(each.widths * each.unexplained)[busy] / unit for each in ends.values()])
+    return replace(_holding(frame, spaces, unit), finest=finest)
 
 
 def _unlike(frame: Frame, ends: dict[str, Columns], named: bool, sigma: float | None) -> bool:
