@@ -23,9 +23,9 @@ def bm2(source, target, sigma, steps=1500, batch=512):
 
     for _ in range(steps):
         f0 = source[torch.randint(len(source), (batch,))]  # 1
-        f1 = simulate(forward, f0, sigma, steps=10)  # 2, with no gradient
+        f1 = simulate(forward, f0, sigma, steps=8)  # 2, with no gradient
         b1 = target[torch.randint(len(target), (batch,))]  # 3
-        b0 = simulate(backward, b1, sigma, steps=10, reverse=True)  # 4
+        b0 = simulate(backward, b1, sigma, steps=8, reverse=True)  # 4
         # Each loss draws t (5) and a point on its pair's bridge (6 and 7).
         loss_f = bridge_matching_loss(forward, b0, b1, sigma)  # 8
         loss_b = bridge_matching_loss(backward, f0, f1, sigma, reverse=True)  # 9

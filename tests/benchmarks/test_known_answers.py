@@ -6,11 +6,11 @@ import pytest
 from support.fits import TINY
 
 from sbridge.benchmarks import scoring
-from sbridge.benchmarks.problems import Mixture, Product
+from sbridge.benchmarks.problems import Bends, Mixture, Product
 from sbridge.cli.main import main
 
 
-@pytest.mark.parametrize("kind", [Mixture, Product])
+@pytest.mark.parametrize("kind", [Mixture, Product, Bends])
 def test_the_drift_the_sampler_and_the_moments_agree(kind):
     problem, rng, steps = kind(2, 0.5, seed=0), np.random.default_rng(0), 50
     start = problem.source(1, rng)

@@ -39,7 +39,7 @@ def test_it_loads_none_of_the_pipelines_libraries():
 def test_bm2_by_hand_finds_the_bridge_both_ways(normals):
     bm2 = runpy.run_path(Path(__file__).parents[2] / "examples/bm2_by_hand.py")["bm2"]
     x0, x1 = normals
-    forward, backward = bm2(x0, x1 + 3, 1, steps=900)
+    forward, backward = bm2(x0, x1 + 3, 1, steps=1200)
     assert moments(x0, simulate(forward, x0, 1)) == pytest.approx([3, 1, GOLDEN], abs=0.04)
     back = simulate(backward, x1 + 3, 1, reverse=True)
     assert moments(x1, back) == pytest.approx([0, 1, GOLDEN], abs=0.04)

@@ -4,7 +4,7 @@ from scipy.spatial.distance import pdist
 from support.fits import TINY
 
 import sbridge
-from sbridge.engine.anchor import FIRST_LEVEL, TOLERANCE, marginal_gap, steer
+from sbridge.engine.anchor import FIRST_LEVEL, TOLERANCE, gap_noise, marginal_gap, steer
 from sbridge.metrics import energy_distance
 
 
@@ -16,12 +16,14 @@ def test_the_sliced_gap_is_the_relative_energy_distance(d):
     assert marginal_gap(simulated, real, rng) == pytest.approx(exact, rel=0.2)
 
 
-def test_sampling_noise_alone_brings_in_no_real_pairs():
+@pytest.mark.parametrize(("n", "d"), [(4000, 8), (450, 2), (450, 50), (50, 1)])
+def test_sampling_noise_alone_brings_in_no_real_pairs(n, d):
     rng, level, levels = np.random.default_rng(0), FIRST_LEVEL, []
     for _ in range(30):
-        gaps = [marginal_gap(*rng.normal(size=(2, 4000, 8)), rng) for _ in range(4)]
+        ends = rng.normal(size=(4, 2, n, d))
+        gaps = [marginal_gap(ours, real, rng) - gap_noise(real, rng) for ours, real in ends]
         levels.append(level := steer(level, gaps, 0.5))
-    assert max(levels[5:]) <= 0
+    assert np.mean(np.greater(levels, 0)) < 0.1
 
 
 def test_the_level_settles_where_the_gap_meets_the_tolerance():

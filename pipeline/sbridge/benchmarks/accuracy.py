@@ -13,7 +13,7 @@ import torch
 from scipy.stats import ortho_group
 
 from sbridge.benchmarks.problems import Mixture, Problem, Product
-from sbridge.benchmarks.scoring import CELL_SIGMA, Cells, known_scores, path_kl
+from sbridge.benchmarks.scoring import CELL_SIGMA, Cells, known_scores
 from sbridge.core.gaussian import bridge_covariance
 from sbridge.errors import InputError
 from sbridge.model.bridge import Bridge
@@ -22,7 +22,7 @@ from sbridge.verbs.fit import fit
 Row = dict[str, Any]
 PEER = "torchcfm"
 DIMENSIONS, NOISES = (2, 16, 64, 128), (0.1, 1.0, 10.0)
-QUICK_ROUNDS, PEER_SECONDS = 4, 300.0
+QUICK_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -140,24 +140,3 @@ def gaussians(options: Options) -> Iterator[Row]:
                 error = np.linalg.norm(np.cov(np.hstack(ends).T) - exact) / np.linalg.norm(exact)
                 row[f"{way}_error"] = float(error)
             yield {"seed": seed, **row}
-
-
-def race(options: Options) -> Iterator[Row]:
-    """Path KL against seconds at d = 64, eps = 1: whole fits of growing length, then the peer."""
-    from sbridge.benchmarks.peer import Sf2m
-
-    seed, longest = options.seeds[0], 30.0 if options.quick else PEER_SECONDS
-    problem = Mixture(64, 1.0, seed)
-    source, target = samples(problem, seed, options.rows)
-    peer = Sf2m(source, target, 1.0, seed)
-    fit(source[:100], target[:100], rounds=2, set={"train.steps": 1})  # start-up: lazy imports
-    for rounds, steps in ((3, 25), (4, 100), (10, 200))[: 2 if options.quick else None]:
-        settings = {"sigma": 1.0, "seed": seed, "rounds": rounds, "set": {"train.steps": steps}}
-        bridge, times = timed_fit(source, target, **settings)
-        yield {
-            "method": "bm2",
-            "seconds": times["seconds"],
-            "path_kl": path_kl(problem, bridge.drift),
-        }
-    for seconds in peer.train([longest / 4**power for power in (3, 2, 1, 0)]):
-        yield {"method": PEER, "seconds": seconds, "path_kl": path_kl(problem, peer.drift)}

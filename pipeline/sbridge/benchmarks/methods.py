@@ -8,8 +8,6 @@ import torch
 from numpy.random import Generator
 
 from sbridge.benchmarks.accuracy import timed_fit
-from sbridge.benchmarks.problems import Mixture, Product
-from sbridge.benchmarks.scoring import known_scores
 from sbridge.core.gaussian import bridge_covariance, markov_projection
 from sbridge.methods.couplings import PAIRED
 from sbridge.methods.recipe import Recipe
@@ -111,21 +109,3 @@ def crossing(rows: int = 2000, **options: Any) -> Iterator[Row]:
         bridge, seconds = cpu_timed_fit(x0, x1[order], method=name, pairs=pairs, **options)
         right = np.mean(bridge.translate(new)[:, 1] * new[:, 1] < 0)
         yield {"method": name, "right_cluster": right, "seconds": seconds}
-
-
-def potentials(rows: int = 50_000) -> Iterator[Row]:
-    """The mixture potential, forward only, on problems with a known bridge."""
-    settings = {"network.kind": "mixture", "train.reverse": False}
-    for problem in (
-        Mixture(64, 1, 1),
-        Mixture(16, 0.1, 1),
-        Product(16, 0.5, 1),
-        Product(16, 0.05, 1),
-    ):
-        rng = np.random.default_rng(0)
-        ends = problem.source(rows, rng), problem.target(rows, rng)
-        bridge, seconds = cpu_timed_fit(
-            *ends, method="bridge-matching", sigma=problem.eps**0.5, set=settings
-        )
-        facts = {"problem": problem.name, "d": problem.d, "eps": problem.eps}
-        yield facts | known_scores(problem, bridge) | {"seconds": seconds}

@@ -17,6 +17,8 @@ PATH_STEPS, PATHS = 200, 250
 INPUTS, DRAWS = 100, 1000
 CELL_SIGMA, CELL_SPREAD, CELLS_HELD_OUT = 2.035, 6.436, 1500
 
+Translate = Callable[[np.ndarray], np.ndarray]
+
 
 class Solution(Protocol):
     def translate(self, x: np.ndarray, *, time: float | None = None) -> np.ndarray: ...
@@ -40,11 +42,13 @@ def path_kl(problem: Problem, drift: Callable[[np.ndarray, float], np.ndarray]) 
     return float(np.mean(errors) / (2 * problem.eps))
 
 
-def conditional_error(problem: Problem, translate: Callable[[np.ndarray], np.ndarray]) -> float:
+def conditional_error(
+    problem: Problem, translate: Translate, count: int = INPUTS, each: int = DRAWS
+) -> float:
     """cBW-UVP: the squared Bures-Wasserstein error of x1 given x0, in % of x1's variance."""
     rng, errors = np.random.default_rng(2), []
-    inputs = problem.source(INPUTS, rng)
-    outputs = translate(np.repeat(inputs, DRAWS, 0)).reshape(INPUTS, DRAWS, -1)
+    inputs = problem.source(count, rng)
+    outputs = translate(np.repeat(inputs, each, 0)).reshape(count, each, -1)
     for x0, draws in zip(inputs, outputs, strict=True):
         (mean, covariance), found = problem.moments(x0), np.cov(draws.T)
         root = matrix_function(torch.tensor(covariance), torch.sqrt).numpy()
@@ -52,7 +56,7 @@ def conditional_error(problem: Problem, translate: Callable[[np.ndarray], np.nda
         errors.append(
             ((draws.mean(0) - mean) ** 2).sum() + np.trace(covariance + found) - 2 * shared
         )
-    return float(100 * np.mean(errors) / problem.target(50_000, rng).var(0).sum())
+    return float(100 * np.mean(errors) / problem.target(10_000, rng).var(0).sum())
 
 
 def known_scores(problem: Problem, solution: Solution) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sbridge.benchmarks import accuracy, climate, euler, speed
+from sbridge.benchmarks import accuracy, climate, few_rows, speed
 from sbridge.benchmarks.accuracy import Options, Row
 from sbridge.errors import InputError
 
@@ -29,14 +29,12 @@ SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
     "products": accuracy.products,
     "cells": accuracy.cells,
     "climate": climate.climate,
-    "race": accuracy.race,
+    "rows": few_rows.few_rows,
     "kernels": partial(_call, "kernels:kernels"),
     "methods": partial(_call, "methods:gaussians"),
     "feedback": partial(_call, "methods:crossing"),
-    "potentials": partial(_call, "methods:potentials"),
     "evaluation": partial(_call, "evaluation:evaluation"),
     "speed": speed.speed,
-    "euler": euler.euler,
     "overheads": partial(_call, "overheads:overheads"),
     "overlap": partial(_call, "overheads:overlap"),
     "memory": partial(_call, "memory:memory"),
@@ -65,7 +63,10 @@ def bench(names: Sequence[str], options: Options, out: Path, mlflow: str | None)
             pq.write_table(
                 pa.table({key: [each.get(key) for each in rows] for key in columns}), path
             )
-        files = [path, *([_plot_race(rows, path.with_suffix(".png"))] if name == "race" else [])]
+        files = [path]
+        if name == "rows":
+            files.append(path.with_suffix(".png"))
+            few_rows.plot(rows, files[1])
         print(f"Wrote {' and '.join(map(str, files))}.")
         if mlflow != "off":
             from sbridge.tracking.results import log_results
@@ -75,18 +76,3 @@ def bench(names: Sequence[str], options: Options, out: Path, mlflow: str | None)
 
 def _shown(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def _plot_race(rows: list[Row], path: Path) -> Path:
-    from matplotlib.figure import Figure
-
-    figure = Figure((6, 3.6), layout="constrained")
-    panel = figure.subplots()
-    for method in dict.fromkeys(row["method"] for row in rows):
-        points = [(row["seconds"], row["path_kl"]) for row in rows if row["method"] == method]
-        panel.loglog(*zip(*points, strict=True), "o-", label=method)
-    panel.set(xlabel="seconds", ylabel="path KL", title="Mixture benchmark, d = 64, eps = 1")
-    panel.grid(alpha=0.3)
-    panel.legend(frameon=False)
-    figure.savefig(path, dpi=110)
-    return path

@@ -1,0 +1,66 @@
+"""Default fits on as few rows as users have."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from support import runs
+
+import sbridge
+from sbridge.benchmarks.accuracy import samples
+from sbridge.benchmarks.problems import Bends, Mixture, Product
+from sbridge.benchmarks.scoring import conditional_error
+from sbridge.engine.rows import RealRows
+from sbridge.evaluation.baselines import gaussian_bridge
+
+
+@pytest.mark.parametrize(("kind", "most"), [(Mixture, 0.2), (Product, 0.5), (Bends, 0.8)])
+def test_500_rows_give_far_less_error_than_the_gaussian_bridge(kind, most):
+    problem, rng = kind(6, 0.3, 5), np.random.default_rng(0)
+    x0, x1 = samples(problem, 5, 500)
+    ours, plain = (
+        conditional_error(problem, translate, 40, 200)
+        for translate in (
+            sbridge.fit(x0, x1, sigma=0.3**0.5).translate,
+            lambda x: gaussian_bridge(x, x0, x1, 1, 0.3, rng),
+        )
+    )
+    assert ours < most * plain
+
+
+@pytest.mark.parametrize("peaks", [0, 6])
+def test_100_rows_are_not_memorised_however_long_the_fit(peaks, tmp_path):
+    rng = np.random.default_rng(0)
+    a, new, b, real = (rng.normal(size=(n, 30)) for n in (100, 500, 100, 500))
+    for x in (b, real):
+        x[::2, 0] += peaks
+    sbridge.fit(a, b, run=tmp_path, mlflow="off")
+    moved = sbridge.resume(tmp_path, rounds=18, mlflow="off").translate(new)
+    assert np.median(cdist(moved, b).min(1)) > 0.95 * np.median(cdist(real, b).min(1))
+    assert np.mean(np.abs(moved[:, 0] - 3) < 0.7) < 0.07  # a Gaussian puts 0.17 between the peaks
+
+
+def test_between_gaussians_nothing_is_trained_unless_asked():
+    steps = [
+        sbridge.fit(runs.SOURCE, runs.TARGET, **asked).run.record(2)["steps"]
+        for asked in ({}, {"rounds": 2})
+    ]
+    assert steps[0] == 2 < steps[1]
+
+
+def test_a_plan_that_the_laws_changed_resumes_to_the_same_bits(tmp_path):
+    with pytest.raises(runs.Crash), runs.after_rounds(None, runs.crash):
+        runs.fit(tmp_path, coupling__block=None)
+    run = sbridge.resume(tmp_path, mlflow="off", threads=1, precision="float32").run
+    assert run.record(0)["choices"] == {"coupling.start": "copula"}
+    assert runs.bits(tmp_path) == runs.unbroken(coupling__block=None)
+
+
+def test_weights_decide_how_often_rows_are_drawn_and_where_results_land():
+    rng, upper = np.random.default_rng(0), np.arange(600) % 2
+    target = rng.normal(8 * upper, 1)[:, None]
+    bridge = sbridge.fit(
+        rng.normal(size=(600, 1)), target, sigma=1, weights=(None, 1 + 3.0 * upper)
+    )
+    drawn = RealRows(bridge.run, bridge.problem).draw("target", 5000, rng).values
+    assert np.mean(drawn > np.mean([drawn.min(), drawn.max()])) == pytest.approx(0.8, abs=0.02)
+    assert np.mean(bridge.translate(rng.normal(size=(5000, 1))) > 4) == pytest.approx(0.8, abs=0.04)
