@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.fits import SMALL, TINY, with_blocks
+from support.fits import SMALL, TINY, with_blocks, wrong_base
 
 import sbridge
 from sbridge.core.gaussian import bridge_covariance
@@ -21,6 +21,7 @@ def ends(n, seed=0):
 
 
 @pytest.mark.parametrize("method", ["bm2", "imf"])
+@wrong_base()
 def test_the_joint_law_of_distant_gaussians_is_recovered_both_ways(method):
     assert not np.allclose(COV0 @ COV1, COV1 @ COV0)
     settings = SMALL | {"rounds": 6, "train.steps": 50, "coupling.shard": 8192}

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support.fits import FORWARD_ONLY, MIXTURE, SMALL, TINY, with_blocks
+from support.fits import FORWARD_ONLY, MIXTURE, SMALL, TINY, with_blocks, wrong_base
 
 import sbridge
 from sbridge.benchmarks.methods import MEANS, fit_gaussians, moments, predicted_covariance, standard
@@ -38,6 +38,7 @@ CASES = {
 
 
 @cache
+@wrong_base()
 def fitted(method):
     return fit_gaussians(method, 20_000, set=with_blocks(method, CASES[method][0]))[0]
 
@@ -88,6 +89,7 @@ def test_a_trajectory_follows_one_path(reverse):
     assert np.cov(states) == pytest.approx(expected, abs=TOLERANCE)
 
 
+@wrong_base()
 def test_after_a_reflow_paths_are_straight_and_one_step_is_enough():
     x0, x1 = (standard(5000, np.random.default_rng(seed)) for seed in (0, 1))
     bridge = sbridge.fit(x0, 5 + 2 * x1, method="rectified-flow", set=FORWARD_ONLY)
@@ -101,6 +103,7 @@ def test_ddib_comes_back_to_its_start():
 
 
 @pytest.mark.parametrize("sign", [0, 1, -1], ids=["independent", "equal", "opposite"])
+@wrong_base(4)
 def test_a_potential_finds_the_bridge_from_any_coupling(sign, monkeypatch):
     def partners(self, rows, end, rng):
         return rows, rows.holding(sign * rows.values)

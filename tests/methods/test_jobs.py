@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.fits import TINY
+from support.fits import TINY, wrong_base
 
 import sbridge
 from sbridge.methods.table import METHODS
@@ -21,13 +21,15 @@ def test_every_method_has_a_job_file():
 
 
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
-def test_a_job_runs(path):
+@wrong_base(1, shift=2)
+def test_a_job_runs_and_learns(path):
     job = make_job(path, None, {})
     places = {"source", "target", "pairs", "run", "data", *Deployment.model_fields}
     recipe = {key: value for key, value in read_job_file(path).items() if key not in places}
     shape = (1, 8, 8) if job.data.size or job.network.kind == "unet" else (2,)
     x0, x1 = np.random.default_rng(0).standard_normal((2, 80, *shape), np.float32)
     small = TINY | {"rounds": 3, "held_out": 8, "coupling.shard": 64, "coupling.shards": 1}
+    small |= {"train.steps": 15, "train.lr": 0.05, "train.average": 0.5}
     if job.network.kind == "mixture":
         del small["network.depth"]
     bridge = sbridge.fit(

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.integrate import quad
-from support.fits import SMALL
+from support.fits import SMALL, wrong_base
 
 import sbridge
 from sbridge.benchmarks.methods import standard
@@ -21,12 +21,13 @@ CASES = [("bm2", "rising"), ("imf", "ve"), ("imf", "vp"), ("bm2", "ou")]
 
 
 @cache
+@wrong_base()
 def fitted(method, name):
     rng = np.random.default_rng(0)
     ends = [
         mean + spread * standard(20_000, rng) for mean, spread in zip(MEANS, SPREADS, strict=True)
     ]
-    settings = SMALL | {"rounds": 6, "train.steps": 40, "train.lr": 3e-3, "coupling.anchor": 0}
+    settings = SMALL | {"rounds": 6, "train.steps": 40, "coupling.anchor": 0}
     settings |= {"coupling.start": "independent", "coupling.warmup": 0.2}
     reference = REFERENCES[name][0]
     return sbridge.fit(*ends, method=method, sigma=SIGMA, reference=reference, set=settings)
