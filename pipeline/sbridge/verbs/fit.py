@@ -22,7 +22,7 @@ from sbridge.engine.trainer import untrained_state
 from sbridge.errors import InputError, RunError
 from sbridge.model.bridge import Bridge
 from sbridge.model.loading import model_of
-from sbridge.model.timeline import Timeline, is_chain, legs_of
+from sbridge.model.timeline import Timeline, is_chain, legs_of, timeline_in
 from sbridge.plan.job import GAUSSIAN, Deployment, Job
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round, schedule
@@ -187,7 +187,12 @@ def _prepare_again(run: Run) -> Prepared:
             f"{run.location} lacks a whole copy of its data, which came from Python objects. "
             "Repeat the call to sbridge.fit."
         )
-    settings = {"source": GAUSSIAN, **paths, "data": run.header["selection"]}
+    data, (by, labels, _) = run.header["selection"], timeline_in(run.header)
+    if by:  # what the fit once worked out is not worked out again, by rules that may have changed
+        data = data | {"from": labels[0], "to": labels[-1], "order": ()}
+    if run.header["format"] == 1:
+        data = data | {"columns": run.header["schema"]["columns"]}
+    settings = {"source": GAUSSIAN, **paths, "data": data}
     prepared = prepare(validate(Job, run.header["asked"], settings))
     require_same(run, prepared)
     return prepared
