@@ -59,7 +59,7 @@ def classifier_auc(x: np.ndarray, y: np.ndarray, seed: int = 0) -> float:
     0.5 means that the trees cannot tell the samples apart, and 1 that they always can.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier
-    from sklearn.model_selection import StratifiedKFold, cross_val_score
+    from sklearn.model_selection import PredefinedSplit, cross_val_score
     from threadpoolctl import threadpool_limits
 
     x, y, _ = _framed(x, y, least=2)
@@ -74,7 +74,8 @@ def classifier_auc(x: np.ndarray, y: np.ndarray, seed: int = 0) -> float:
         early_stopping=False,
         random_state=state,
     )
-    folds = StratifiedKFold(min(FOLDS, fewest), shuffle=True, random_state=state)
+    # Row i of each sample shares a fold: a row whose twin was trained on would be called wrongly.
+    folds = PredefinedSplit(np.r_[: len(x), : len(y)] % min(FOLDS, fewest))
     is_y = np.repeat([False, True], [len(x), len(y)])
     # Threads wait for each other at every node, which takes minutes once any core is busy.
     with threadpool_limits(1, "openmp"):

@@ -10,7 +10,7 @@ from sbridge.benchmarks.accuracy import samples
 from sbridge.benchmarks.problems import Bends, Mixture, Product
 from sbridge.benchmarks.scoring import conditional_error
 from sbridge.engine.rows import RealRows
-from sbridge.evaluation.baselines import gaussian_bridge
+from sbridge.methods.gaussian import gaussian_bridge
 
 
 @pytest.mark.parametrize(("kind", "most"), [(Mixture, 0.2), (Product, 0.5), (Bends, 0.8)])

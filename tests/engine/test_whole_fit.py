@@ -78,11 +78,3 @@ def test_more_features_than_rows_translate_to_the_targets_range():
     )
     moved = bridge.translate(rng.normal(size=(100, 200)))
     assert (moved.mean(), moved.std()) == pytest.approx((5, 2), abs=0.3)
-
-
-def test_a_fit_that_misses_its_marginal_says_so(tmp_path):
-    rng = np.random.default_rng(0)
-    two_peaks = rng.choice([-5.0, 5.0], (5000, 1)) + rng.normal(0, 0.1, (5000, 1))
-    settings = TINY | {"mlflow": "off", "train.steps": 1, "train.batch": 2048, "train.lr": 1e-6}
-    sbridge.fit(rng.normal(size=(5000, 1)), two_peaks, run=tmp_path, rounds=1, set=settings)
-    assert any("misses the target" in line for line in sbridge.status(tmp_path)["warnings"])

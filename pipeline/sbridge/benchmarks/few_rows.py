@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from sbridge.benchmarks.accuracy import PEER, Options, Row, samples
 from sbridge.benchmarks.problems import Bends, Mixture, Problem, Product
 from sbridge.benchmarks.scoring import Translate, conditional_error
-from sbridge.evaluation.baselines import gaussian_bridge
+from sbridge.methods.gaussian import gaussian_bridge
+from sbridge.storage.run import Run
 from sbridge.verbs.fit import fit
+from sbridge.verbs.status import status
 
 PROBLEMS = (
     *((Mixture, 16, 0.1), (Mixture, 64, 1.0)),
@@ -33,16 +36,16 @@ def few_rows(options: Options) -> Iterator[Row]:
         error = partial(conditional_error, problem, count=INPUTS, each=DRAWS)
         floor = error(partial(problem.conditional, rng=rng))
         for n in (n for n in SIZES if n <= (500 if options.quick else options.rows)):
-            solvers, seconds = _solvers(problem, *samples(problem, seed, n), seed, options)
+            solvers, fitted = _solvers(problem, *samples(problem, seed, n), seed, options)
             errors = {name: error(translate) for name, translate in solvers.items()}
             facts = {"problem": f"{problem.name}, d {d}, eps {eps:g}", "rows": n, "seed": seed}
-            yield facts | {"seconds": seconds, **errors, "floor": floor}
+            yield facts | {**fitted, **errors, "floor": floor}
 
 
 def _solvers(
     problem: Problem, x0: np.ndarray, x1: np.ndarray, seed: int, options: Options
-) -> tuple[dict[str, Translate], float]:
-    """Each solver's translation, and the seconds of our fit, which the peer gets too."""
+) -> tuple[dict[str, Translate], Row]:
+    """Each solver's translation, and our fit's verdict and seconds, which the peer gets too."""
     sigma, rng, began = math.sqrt(problem.eps), np.random.default_rng(seed), time.perf_counter()
     bridge = fit(x0, x1, sigma=sigma, seed=seed, **options.fit)
     seconds = time.perf_counter() - began
@@ -60,7 +63,10 @@ def _solvers(
         peer = Sf2m(x0, x1, sigma, seed)
         next(peer.train([seconds]))
         solvers[PEER] = peer.translate
-    return solvers, seconds
+    return solvers, {
+        "seconds": seconds,
+        "verdict": status(cast(Run, bridge.run).location)["verdict"],
+    }
 
 
 def _sinkhorn(x0: np.ndarray, x1: np.ndarray, eps: float, rng: np.random.Generator) -> Translate:

@@ -35,8 +35,8 @@ SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
     "feedback": partial(_call, "methods:crossing"),
     "evaluation": partial(_call, "evaluation:evaluation"),
     "speed": speed.speed,
-    "overheads": partial(_call, "overheads:overheads"),
-    "overlap": partial(_call, "overheads:overlap"),
+    "busy": partial(_call, "busy:busy"),
+    "gpu": partial(_call, "gpu:gpu"),
     "memory": partial(_call, "memory:memory"),
     "scale": partial(_call, "scale:scale"),
     "soak": partial(_call, "soak:soak"),
@@ -68,7 +68,7 @@ def bench(names: Sequence[str], options: Options, out: Path, mlflow: str | None)
             files.append(path.with_suffix(".png"))
             few_rows.plot(rows, files[1])
         print(f"Wrote {' and '.join(map(str, files))}.")
-        if mlflow != "off":
+        if mlflow != "off" and (mlflow or name != "gpu"):  # a first check needs only torch
             from sbridge.tracking.results import log_results
 
             log_results(mlflow, name, rows, files)

@@ -1,14 +1,15 @@
 """A round's scores on held-out rows, in sigma's units, with the same noise every round."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream, torch_stream
 from sbridge.data.rows import Rows
-from sbridge.engine.anchor import TOLERANCE
 from sbridge.engine.hardware import Hardware
+from sbridge.engine.judge import judge
 from sbridge.engine.model import AVERAGE, Arrays, Model
 from sbridge.engine.partners import near_condition
 from sbridge.engine.rows import RealRows
@@ -74,7 +75,10 @@ class Scorer:
             metrics[f"cost/{direction}"] = transport_cost(unmoved, moved)
             metrics[f"distance/{finish}"] = energy_distance(moved, real)
             if round_.last:
-                metrics |= self._yardsticks(finish, unmoved, real)
+                move = partial(self._moved, model, direction, steps=2 * steps)
+                marks = self._landmarks.get(LANDMARKS + finish, [None])[-1]
+                settle = partial(frame.support(finish).settle, landmarks=marks)
+                metrics |= judge(self._run, self._problem, direction, move, settle, 20 * few)
         if changes:
             metrics["coupling_change"] = float(np.sqrt(np.mean(changes)))
         if not (round_.last or round_.version % PREVIEW_EVERY == 1):
@@ -127,23 +131,3 @@ class Scorer:
         stream = torch_stream(self._device, self._problem.recipe.seed, "scores", direction)
         sampling = Sampling(steps, noise=noise, clean=self._problem.is_images)
         return transport(model, direction, rows, sampling, stream)[0]
-
-    def _yardsticks(self, end: str, unmoved: np.ndarray, real: np.ndarray) -> dict[str, float]:
-        """The distance of doing nothing, and the most that still counts as a match."""
-        rng, n = numpy_stream(self._problem.recipe.seed, "floor"), len(unmoved)
-        frame = self._problem.frame
-        draws = (frame.at(end, self._real.draw(end, n, rng).values) for _ in range(2))
-        gaps = np.array([energy_distance(frame.scored(x, end), real) for x in draws])
-        flat = real.reshape(len(real), -1)
-        values = np.linalg.svd(flat[:256] - flat.mean(0), compute_uv=False) ** 2
-        # The estimate's standard deviation between two samples of one Gaussian, to first order.
-        size = np.sqrt(2 * flat.var(0).sum())
-        noise = (
-            size * np.sqrt((values**2).sum()) / (values.sum() + 1e-300) * (1 / n + 1 / len(real))
-        )
-        return {
-            f"distance_unmoved/{end}": energy_distance(unmoved, real),
-            f"distance_allowed/{end}": float(
-                max(gaps.mean(), 0) + 3 * noise + 4 * TOLERANCE * size
-            ),
-        }

@@ -1,6 +1,7 @@
 """The simulator: makes shards of pairs. A shard depends only on the recipe, weights and index."""
 
 import math
+import threading
 import time
 from collections.abc import Mapping
 
@@ -34,6 +35,7 @@ class Simulator:
         self._real = SmoothedRows(run, self._problem)
         self._model = Model(self._problem).on(hardware).compiled(hardware).eval()
         self._version: int | None = None
+        self._computing = threading.Lock()  # other threads read and write their shards meanwhile
 
     def make(
         self, generation: Generation, index: int, weights: Mapping[str, np.ndarray] | None = None
@@ -48,12 +50,14 @@ class Simulator:
             order = Order(*given, direction, generation.rows, rng)
             start, finish = coupling_named(generation.kind).pairs(order)
         else:
-            if self._version != generation.version:
-                self._model.load(weights or self._run.tensors(generation.version, AVERAGE))
-                self._version = generation.version
             start = self._real.draw(direction.ends[0], generation.rows, rng)
             stream = torch_stream(self._hardware.device, *position)
-            (x,) = transport(self._model, direction, start, Sampling(recipe.sampler.steps), stream)
+            sampling = Sampling(recipe.sampler.steps)
+            with self._computing:
+                if self._version != generation.version:
+                    self._model.load(weights or self._run.tensors(generation.version, AVERAGE))
+                    self._version = generation.version
+                (x,) = transport(self._model, direction, start, sampling, stream)
             if not np.isfinite(x).all():
                 raise RunError(
                     f"The weights of round {generation.version} simulate rows that are not finite. "

@@ -50,12 +50,16 @@ def compare(
     simple = baselines(own, here, there, direction.clock(time), eps, by_class, seed)
     candidates = {"bridge": moved, "real rows": spare.values}
     candidates |= {name: x * unit for name, x in simple.items()} | {"no change": start.values}
+    if problem.recipe.paired and middle is None:
+        candidates["shuffled pairs"] = np.roll(real.values, 1, 0)
     scored = partial(problem.frame.scored, end=direction.ends[1])
     start, reference = (rows.holding(scored(rows.values)) for rows in (start, real))
     seen, scores = features(real.values) if features else reference.values, {}
     for name, values in candidates.items():
         x = scored(values)
-        found = _realism(features(values), seen) if features else _distances(x, seen, seed)
+        found: dict[str, float] = {}
+        if name != "shuffled pairs":
+            found = _realism(features(values), seen) if features else _distances(x, seen, seed)
         if name != "real rows":
             found["transport_cost"] = metrics.transport_cost(start.values, x)
             if problem.recipe.paired and middle is None:

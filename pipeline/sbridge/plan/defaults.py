@@ -25,7 +25,7 @@ PASSES = 120  # over the rows, a direction
 FEWEST_SAMPLES, MOST_SAMPLES = 125_000, 8_000_000
 USES = 4  # of a pair that needs no simulating
 POOL_USES = (14, 40)  # of an OT pair, for vectors and for images
-SHARD_VALUES = 2**19
+SHARD_VALUES, GENERATION_VALUES = 2**19, 2**26
 
 
 def reference_of(recipe: Recipe) -> Reference:
@@ -113,6 +113,8 @@ def _for_couplings(
     if as_images(recipe, schema) and method.schedule.lessons:
         uses = IMAGE_USES
     pairs = max(samples * method.schedule.ways // uses, 2)
+    if not as_images(recipe, schema):
+        pairs = min(pairs, max(GENERATION_VALUES // schema.width, 256))
     shard = recipe.coupling.shard or min(max(SHARD_VALUES // schema.width, 16), 16384)
     shards = recipe.coupling.shards or math.ceil(pairs / shard)
     warm_samples = samples * recipe.rounds * recipe.coupling.warmup

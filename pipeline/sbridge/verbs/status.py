@@ -12,9 +12,9 @@ from sbridge.errors import SbridgeError
 from sbridge.model.timeline import Timeline, is_chain, leg_location
 from sbridge.storage.run import Location, Run
 from sbridge.tracking.mirror import mlflow_run_id
+from sbridge.verbs.findings import Findings, findings, worst
 
 QUIET_SECONDS = 900  # after which a driver on another machine is taken to have stopped
-SETTLED = 0.03  # the change in transport cost over the last quarter of the rounds
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def _is_alive(pid: int) -> bool:
 
 
 def status(run: Location) -> dict[str, Any]:
-    """A run's state (running, stopped, failed or finished), rounds, last metrics and warnings."""
+    """A run's state (running, stopped, failed or finished), rounds, last metrics and verdict."""
     opened = Run.open(run)
     if is_chain(opened):
         return _chain_status(opened)
@@ -74,7 +74,7 @@ def status(run: Location) -> dict[str, Any]:
         "method": opened.header["recipe"]["method"],
         "sigma": opened.header["recipe"]["sigma"],
         "metrics": record["metrics"],
-        "warnings": list(_warnings(opened, record)) if finished else [],
+        **(findings(opened, record) if finished else Findings(None, [], []))._asdict(),
     }
 
 
@@ -88,7 +88,8 @@ def _chain_status(run: Run) -> dict[str, Any]:
     for index, name in enumerate(Timeline(**run.header["chain"]).names()):
         place, recipe = leg_location(run, index), run.header["legs"][index]["recipe"]
         waiting = {"run": place, "state": "stopped", "rounds_done": 0, "mlflow_run_id": None}
-        waiting |= {"rounds_total": recipe["rounds"], "metrics": {}, "warnings": []}
+        waiting |= {"rounds_total": recipe["rounds"], "metrics": {}}
+        waiting |= Findings(None, [], [])._asdict()
         waiting |= {"seconds_since_commit": None}
         waiting |= {key: recipe[key] for key in ("method", "sigma")}
         legs.append({"name": name, **(status(place) if Run.find(place) else waiting)})
@@ -98,29 +99,13 @@ def _chain_status(run: Run) -> dict[str, Any]:
         **{key: sum(leg[key] for leg in legs) for key in ("rounds_done", "rounds_total")},
         "run": run.location,
         "mlflow_run_id": legs[0]["mlflow_run_id"],
-        "warnings": [f"{leg['name']}: {line}" for leg in legs for line in leg["warnings"]],
+        "verdict": worst([leg["verdict"] for leg in legs]),
+        **{
+            key: [f"{leg['name']}: {line}" for leg in legs for line in leg[key]]
+            for key in ("findings", "warnings")
+        },
         "legs": legs,
     }
-
-
-def _warnings(run: Run, record: dict[str, Any]) -> Iterator[str]:
-    metrics, version = record["metrics"], record["version"]
-    more = f"More rounds may help: sbridge resume {run.location} --rounds {2 * version}"
-    for end in ("target", "source"):
-        if metrics.get(f"distance/{end}", 0) > metrics.get(f"distance_allowed/{end}", 0):
-            yield f"The fit misses the {end} by more than sampling explains. {more}"
-    if run.header["recipe"]["coupling"]["warmup"] < 1:
-        # The last round is scored on more rows, so only earlier rounds compare like with like.
-        marks = (version * 3 // 4, version - 1)
-        if marks[0] >= marks[1]:
-            yield f"There were too few rounds to see whether the coupling has converged. {more}"
-            return
-        before, after = (run.record(mark)["metrics"]["cost/forward"] for mark in marks)
-        if abs(after - before) > SETTLED * after:
-            yield (
-                f"The coupling has not converged: its cost went from {before:.4g} to {after:.4g} "
-                f"in the last rounds. {more}"
-            )
 
 
 def describe(facts: dict[str, Any]) -> list[str]:
@@ -137,15 +122,7 @@ def describe(facts: dict[str, Any]) -> list[str]:
     ]
     if facts["state"] != "finished" and facts["seconds_since_commit"] is not None:
         lines.append(f"The last commit was {timedelta(seconds=facts['seconds_since_commit'])} ago.")
-    for end in ("target", "source"):
-        if f"distance/{end}" in metrics:
-            line = f"Held-out energy distance to the {end}: {metrics[f'distance/{end}']:.3g}"
-            if f"distance_allowed/{end}" in metrics:
-                line += (
-                    f" (a match is below {metrics[f'distance_allowed/{end}']:.2g}; "
-                    f"untranslated rows score {metrics[f'distance_unmoved/{end}']:.3g})"
-                )
-            lines.append(f"{line}.")
+    lines += facts["findings"]
     if "cost/forward" in metrics:
         lines.append(f"Mean squared move: {metrics['cost/forward']:.4g}.")
     return lines + [f"Warning: {warning}" for warning in facts["warnings"]]
