@@ -8,7 +8,7 @@ from sbridge.data.conditions import FEW, Column, combined, missing, positions
 from sbridge.data.dataset import Dataset
 from sbridge.data.names import Labels, listing
 from sbridge.data.selection import Selection
-from sbridge.data.weights import weigh
+from sbridge.data.weights import of_pairs, weigh
 from sbridge.errors import InputError
 
 MOST_UNMATCHED = 0.05  # the share of rows that may lie beyond the other end's numbers
@@ -32,6 +32,7 @@ def complete(
         reason = f"that are incomplete ({counts})" if rows.any() else "whose partner is incomplete"
         data.drop(np.any([each for each, _ in found], axis=0) if paired else rows, reason)
     if any(weight is not None for weight in weights):
+        weights = of_pairs(datasets, weights) if paired else weights
         for data, weight in zip(datasets, weights, strict=True):
             weigh(data, np.ones(data.source.rows) if weight is None else weight)
 

@@ -44,6 +44,20 @@ def _array(data: Dataset, given: Any) -> np.ndarray | None:
         return load_array(given, data, "weight").astype(np.float64).reshape(data.source.rows)
 
 
+def of_pairs(ends: Sequence[Dataset], weights: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    """One weight for both rows of a pair, from whichever end has it."""
+    given = [x[data.indices()] for data, x in zip(ends, weights, strict=True) if x is not None]
+    for row in np.flatnonzero(~np.isclose(given[0], given[-1], rtol=1e-5, atol=0))[:1]:
+        raise InputError(
+            f"{ends[0].source.name}: {ends[0].source.place(ends[0].indices()[row])} and its "
+            "partner have different weights, but a pair has one. Use --weights NAME:source."
+        )
+    found = [np.ones(data.source.rows) for data in ends]
+    for data, weight in zip(ends, found, strict=True):
+        weight[data.indices()] = given[0]
+    return found
+
+
 def weigh(data: Dataset, weight: np.ndarray) -> None:
     """Give rows their weights, scaled to a mean of 1."""
     rows = data.indices()

@@ -16,6 +16,7 @@ from sbridge.plan.defaults import interpolant_of
 from sbridge.plan.images import as_images
 from sbridge.plan.rounds import Round, schedule
 from sbridge.spaces.frame import Frame
+from sbridge.spaces.growth import Growth
 from sbridge.spaces.stored import frame_from_json, frame_to_json
 
 MOST_GROUPS = 32
@@ -29,11 +30,13 @@ class Problem:
     schema: Schema
     frame: Frame
     inputs: Mapping[str, Mapping[str, Any]]
+    growth: Growth | None = None
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
         recipe, schema = Recipe(**header["recipe"]), Schema(**header["schema"])
-        return cls(recipe, schema, frame_from_json(header["frame"]), header["inputs"])
+        growth = Growth.from_json(header["growth"]) if "growth" in header else None
+        return cls(recipe, schema, frame_from_json(header["frame"]), header["inputs"], growth)
 
     def to_header(self) -> dict[str, Any]:
         return {
@@ -41,7 +44,7 @@ class Problem:
             "schema": self.schema.model_dump(mode="json"),
             "frame": frame_to_json(self.frame),
             "inputs": self.inputs,
-        }
+        } | ({} if self.growth is None else {"growth": self.growth.to_json()})
 
     @property
     def bridged(self) -> Schema:
