@@ -14,6 +14,7 @@ from sbridge.core.randomness import numpy_stream
 from sbridge.data.dataset import Dataset
 from sbridge.data.rows import Rows
 from sbridge.engine.whole import keep_whole
+from sbridge.methods.recipe import Recipe
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
@@ -27,12 +28,19 @@ def block_count(problem: Problem, end: str) -> int:
     return min(math.ceil(size / BLOCK_BYTES), MOST_BLOCKS, max(rows // 32, 1))
 
 
+def hold_out(recipe: Recipe, end: str, data: Dataset) -> tuple[np.ndarray, np.random.Generator]:
+    """The positions of the rows that do not train, and the stream that shuffles the others."""
+    rng = numpy_stream(recipe.seed, "shuffle", "pairs" if recipe.paired else end)
+    return np.sort(_held_out(data, recipe.held_out, rng)), rng
+
+
 def ingest(run: Run, problem: Problem, end: str, data: Dataset) -> None:
     """Write "data-END" and then "held-END", whose record so marks the end as complete."""
     shape, width = problem.bridged.shape, problem.bridged.width
     blocks = block_count(problem, end)
-    rng = numpy_stream(problem.recipe.seed, "shuffle", "pairs" if problem.recipe.paired else end)
-    held = np.sort(_held_out(data, problem.recipe.held_out, rng))
+    held, rng = hold_out(problem.recipe, end, data)
+    if end == "source" and problem.growth is not None:
+        data = problem.growth.grown(data)
     if problem.frame.basis is not None:
         keep_whole(run, end, data, held, rng)
     for index, table in enumerate(_dealt(problem, end, data, held, rng)):

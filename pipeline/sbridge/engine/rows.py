@@ -9,14 +9,15 @@ from numpy.random import Generator
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows, noise_like
-from sbridge.engine.ingest import block_count
+from sbridge.engine.ingest import BLOCK_BYTES, block_count
 from sbridge.engine.partners import near_condition, same_class
 from sbridge.errors import RunError
+from sbridge.plan.images import CACHED_BYTES
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 from sbridge.storage.shards import DamagedShard
 
-CACHED_BLOCKS = 8
+CACHED_BLOCKS = 8  # at the least
 BLOCKS_MIXED = 4  # of inherited pairs into one shard, at the least
 CANDIDATES = 16384  # rows searched for a partner with the same condition
 
@@ -27,7 +28,9 @@ class RealRows:
     def __init__(self, run: Run, problem: Problem) -> None:
         self._run, self._problem = run, problem
         self.labelled = problem.schema.classes is not None
-        self._cached = lru_cache(CACHED_BLOCKS)(self._read_block)
+        block = 4 * problem.bridged.width * self.count("target") // block_count(problem, "target")
+        room = CACHED_BYTES[problem.recipe.preset == "gpu"] // max(block, BLOCK_BYTES)
+        self._cached = lru_cache(max(room, CACHED_BLOCKS))(self._read_block)
         self._order = lru_cache(CACHED_BLOCKS)(self._shuffle)
 
     def _read_block(self, generation: str, index: int) -> dict[str, np.ndarray]:
@@ -41,7 +44,9 @@ class RealRows:
 
     def held_out(self, end: str, rng: Generator) -> Rows:
         if end in self._problem.inputs:
-            return self._read(f"held-{end}", 0).resampled(rng)
+            return self._read(f"held-{end}", 0).resampled(
+                numpy_stream(self._problem.recipe.seed, "held")
+            )
         return noise_like(self.held_out("target", rng), rng)
 
     def draw(self, end: str, n: int, rng: Generator) -> Rows:

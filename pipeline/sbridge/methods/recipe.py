@@ -75,8 +75,8 @@ class CouplingSettings(Settings):
     """The share of the rounds that train on the first coupling."""
     phases: Count = AUTO
     """How many phases follow the warm-up in imf, ipf and rectified-flow."""
-    lag: int = Field(1, ge=0, le=1)
-    """How many rounds old bm2's simulating weights are. 0 allows no overlap."""
+    lag: int = Field(1, ge=0, le=2)
+    """How many rounds old bm2's simulating weights are. 0 allows no overlap; 2 hides commits."""
     anchor: Share = AUTO
     """The largest share of a batch given to real OT pairs when a marginal slips."""
     block: Annotated[int, Field(ge=2, le=8192)] = AUTO
@@ -116,6 +116,8 @@ class Recipe(Settings):
     """How many rounds to train. A larger number extends a run."""
     paired: bool = False
     """Row i of the source goes with row i of the target; images go by name."""
+    unbalanced: float = Field(0.0, ge=0, le=100)
+    """How freely mass may grow and die. --unbalanced is 1, and 0 conserves it."""
     scale: Literal["shared", "columns", "robust", "quantiles"] = AUTO
     """One scale for all features, or each column standardised."""
     preset: Literal["cpu", "gpu"] | None = None

@@ -22,6 +22,7 @@ def mismatch(frame: Frame, samples: Mapping[str, Rows]) -> float:
     rng, n = numpy_stream("mismatch"), min(ROWS, *map(len, samples.values())) // 2 * 2
     if len(samples) < 2 or samples["target"].values[0].size > WIDEST:
         return 0.0
+    samples = {end: x.resampled(rng) for end, x in samples.items()}
     ends = (frame.enter(end, x[rng.permutation(len(x))[:n]], rng) for end, x in samples.items())
     x, y = (z - z.mean(0) for z in (each.values.reshape(n, -1).astype(float) for each in ends))
     lines = rng.standard_normal((x.shape[1], LINES))
