@@ -13,6 +13,7 @@ train:
   flip: true
 coupling:
   half: true
+  lag: 2 # simulators need not wait for the last round's commit
 ray: auto
 trainers: 4
 simulators: 6

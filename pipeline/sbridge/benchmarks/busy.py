@@ -83,7 +83,7 @@ def sizes(problem: Problem) -> tuple[int, int]:
     return sum(p.nbytes for p in model.parameters()), counter.get_total_flops()
 
 
-def busy(round_seconds: float = 30, rounds: int = 4) -> Iterator[dict[str, Any]]:
+def busy(round_seconds: float = 30, rounds: int = 3) -> Iterator[dict[str, Any]]:
     """Each kind's share of `rounds` iterating rounds that is spent on the network's arithmetic."""
     for card in CARDS:
         yield measure(card, round_seconds, rounds)
@@ -109,9 +109,10 @@ def measure(card: str, round_seconds: float, rounds: int) -> dict[str, Any]:
     for name in ("shard", "shards", "block", "pool"):
         settings[f"coupling.{name}"] = getattr(recipe.coupling, name)
     settings |= {"sampler.steps": recipe.sampler.steps, "threads": 1, "precision": "float32"}
-    first = WARM_ROUNDS + SETTLING_ROUNDS
+    first, spent = WARM_ROUNDS + SETTLING_ROUNDS, []
 
     def stop_in_time(progress: Progress, record: dict[str, Any], *rest: object) -> None:
+        spent.append(time.process_time())
         if record["version"] == first + rounds:
             raise StopIteration
 
@@ -124,7 +125,8 @@ def measure(card: str, round_seconds: float, rounds: int) -> dict[str, Any]:
         records = Run.open(folder).records(first)[: rounds + 1]
     seconds = (records[-1]["time"] - records[0]["time"]) / 1000 / rounds
     # Simulators are never more than the lag ahead, so they make a round's pairs in a round.
-    pairs = 2 * recipe.coupling.shards * recipe.coupling.shard
+    shards = 2 * recipe.coupling.shards
+    pairs = shards * recipe.coupling.shard
     simulating = pairs * (recipe.sampler.steps + 1) * costs.evaluation / SIMULATORS
     waited = np.mean([record["metrics"]["seconds/waiting"] for record in records[1:]])
     return {
@@ -134,6 +136,7 @@ def measure(card: str, round_seconds: float, rounds: int) -> dict[str, Any]:
         "waiting_for_shards": float(waited) / seconds,
         "true_round_seconds": seconds / slow,
         "true_commit_seconds": costs.checkpoint / slow,
+        "driver_seconds_a_shard": (spent[-1] - spent[first - 1]) / rounds / shards,
         "stretch": slow,
     }
 

@@ -41,9 +41,15 @@ JOB = {
 }
 FAULTS = (
     *("kill_simulator", "kill_trainer", "kill_node", "kill_driver"),
+    *("freeze_simulator", "freeze_trainer"),
     *("delete_shard", "empty_shard", "flip_bit", "fill_disk", "stop_mlflow", "second_driver"),
 )
 PATIENCE_SECONDS = 300
+# The command line, but quicker to notice a hang.
+DRIVER = (
+    "from sbridge.cli.main import main; from sbridge.cluster import pulse; "
+    "pulse.BEAT_SECONDS = 0.3; raise SystemExit(main())"
+)
 EXPECTED_STOPS = ("Another driver", "Cannot write")
 
 
@@ -111,6 +117,7 @@ class _Ground:
             "faults": caused.total(),
             **caused,
             "actors_replaced": log.count("was lost"),
+            "hangs_noticed": log.count("no progress"),
             "shards_repaired": log.count("Making it again"),
             "drivers_stopped": len(stops),
             "unexpected_stops": [s for s in stops if not any(e in s for e in EXPECTED_STOPS)],
@@ -124,6 +131,12 @@ class _Ground:
 
     def kill_trainer(self) -> None:
         self._to_one(actors("Trainer"), psutil.Process.kill)
+
+    def freeze_simulator(self) -> None:
+        self._to_one(actors("Simulator"), psutil.Process.suspend)
+
+    def freeze_trainer(self) -> None:
+        self._to_one(actors("Trainer"), psutil.Process.suspend)
 
     def kill_node(self) -> None:
         self._cluster.remove_node(self._node, allow_graceful=False)
@@ -196,7 +209,7 @@ class _Ground:
         job = ["fit", str(self._folder / "job.yaml"), "--run", str(self._run), "--simulators", "1"]
         where = ["--ray", self._cluster.address, "--mlflow", f"http://127.0.0.1:{self._port}"]
         with self._run.with_suffix(".log").open("ab") as log:
-            command = [sys.executable, "-m", "sbridge", *job, *where]
+            command = [sys.executable, "-c", DRIVER, *job, *where]
             self._drivers.append(subprocess.Popen(command, stdout=log, stderr=log))
         return self._drivers[-1]
 

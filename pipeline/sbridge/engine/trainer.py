@@ -77,7 +77,7 @@ class Trainer:
         """
         began = time.perf_counter()
         if self._version != round_.version - 1:
-            self._restore(round_.version - 1)
+            self.restore(round_.version - 1)
         batches = self.batches(round_, share)
         self._version = None  # until the round ends, the state is no version's
         losses = self._descend(round_, batches)
@@ -150,7 +150,7 @@ class Trainer:
             average.copy_(ours)
         return {name: loss for each in losses for name, loss in each.items()}
 
-    def _restore(self, version: int) -> None:
+    def restore(self, version: int) -> None:
         arrays = self._run.tensors(version)
         self._average.load(arrays)
         self._model.load(arrays, CURRENT)
