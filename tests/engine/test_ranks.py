@@ -50,15 +50,16 @@ def test_gradients_are_summed_while_other_work_goes_on(shared, monkeypatch):
             return SimpleNamespace(wait=lambda: (events.append("waited"), flat.copy_(values)))
 
     def trained(world):
-        trainer = Trainer(bridge.run, Hardware(torch.device("cpu"), torch.float32), 0, world)
+        trainer = Trainer(bridge.run, Hardware(torch.device("cpu"), torch.float32))
+        trainer.descent._world = world
         trainer.restore(1)
-        first = trainer._model.drift(Direction.FORWARD).body.first.weight
+        first = trainer.model.drift(Direction.FORWARD).body.first.weight
         first.register_post_accumulate_grad_hook(lambda _: events.append("first layer"))
         batches = trainer.batches(round_, 0)
         for each in batches.values():
             each.steps = lambda r, *_, whole=each.steps: whole(r, 0, 1)
         trainer.descent.run(round_, 0, batches)
-        return trainer._model.tensors()
+        return trainer.model.tensors()
 
     bridge, events = fit(rounds=1, train__accumulate=2, network__shared=shared), []
     (round_,) = bridge.problem.rounds([1])

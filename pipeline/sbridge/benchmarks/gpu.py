@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 from sbridge.verbs.fit import fit
 
-ROUNDS, GOAL = 3, 3.0  # times the baseline's speed
+ROUNDS, CHECKED_STEPS = 3, 8
+GOAL = 3.0  # times the baseline's speed
 TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.1}  # convolutions may use TF32
 SMALL = {"network.width": 8, "train.batch": 16, "train.steps": 4, "sampler.steps": 2}
 # Each case's rows and settings.
@@ -54,8 +56,8 @@ def gpu() -> Iterator[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder:
             exact, run = _resumes_exactly(Path(folder), ends, settings), Run.open(folder)
             errors = _against_cpu(run, hardware, x0[:16])
+            errors |= _against_eager(run, hardware)
             speeds = list(_speeds(run, hardware, x0, best))
-        errors["loss_error"] = speeds[0].pop("loss_error")
         agrees = all(error < TOLERANCE[hardware.precision] for error in errors.values())
         yield {"case": case, "on": str(hardware), **errors, "agrees": agrees, "exact_resume": exact}
         yield from ({"case": case, **row} for row in speeds)
@@ -107,21 +109,43 @@ def _against_cpu(run: Run, hardware: Hardware, rows: np.ndarray) -> dict[str, fl
     return dict(zip(("output_error", "gradient_error"), errors, strict=True))
 
 
+def _descent(run: Run, on: Hardware) -> tuple[Trainer, Callable[[int], dict[str, float]]]:
+    """A trainer after its first round, and what takes that many steps."""
+    trainer, round_ = Trainer(run, on), Problem.from_header(run.header).rounds([ROUNDS])[-1]
+    round_ = replace(round_, lessons=tuple(replace(each, pool=()) for each in round_.lessons))
+    trainer.restore(1)
+    batches = trainer.batches(round_, 0)
+    return trainer, lambda steps: trainer.descent.run(replace(round_, steps=steps), 0, batches)
+
+
+def _against_eager(run: Run, hardware: Hardware) -> dict[str, float]:
+    """A few steps on the same batches, which checks compiling and the CUDA graph."""
+
+    def weights(trainer: Trainer) -> Tensor:
+        return torch.cat([p.detach().flatten() for p in trainer.model.parameters()])
+
+    def stepped(on: Hardware) -> np.ndarray:
+        trainer, descend = _descent(run, on)
+        before = weights(trainer)
+        loss = descend(CHECKED_STEPS)["loss/forward"]
+        move = weights(trainer) - before
+        return np.array([loss, float(move.norm())])
+
+    errors = abs(stepped(hardware) / stepped(_eager(hardware)) - 1).tolist()
+    return dict(zip(("loss_error", "step_error"), errors, strict=True))
+
+
+def _eager(hardware: Hardware) -> Hardware:
+    return Hardware(hardware.device, torch.float32, compile=False)
+
+
 def _speeds(
     run: Run, hardware: Hardware, rows: np.ndarray, best: float
 ) -> Iterator[dict[str, Any]]:
-    problem, plain = (
-        Problem.from_header(run.header),
-        Hardware(hardware.device, torch.float32, False),
-    )
-    recipe, round_, losses = problem.recipe, problem.rounds([ROUNDS])[0], {}
+    recipe, plain = Problem.from_header(run.header).recipe, _eager(hardware)
 
     def training(on: Hardware) -> Callable[[], object]:
-        trainer = Trainer(run, on)
-        trainer.restore(0)
-        batches = trainer.batches(round_, 0)
-        losses[on] = trainer.descent.run(round_, 0, batches)["loss/forward"]
-        return lambda: trainer.descent.run(round_, 0, batches)
+        return partial(_descent(run, on)[1], recipe.train.steps)
 
     def simulating(on: Hardware) -> Callable[[], object]:
         model, stream = _trained(run, on).eval(), torch.Generator(on.device)
@@ -133,11 +157,11 @@ def _speeds(
     with FlopCounterMode(display=False) as counter:
         drift.given(None, x).residual(x, 0.5)
     flops = counter.get_total_flops() / len(x)
-    trained = len(round_.lessons) * round_.steps * recipe.train.batch
+    trained = len(recipe.directions) * recipe.train.steps * recipe.train.batch
     loops = ((training, trained, 3), (simulating, len(rows), recipe.sampler.steps + 1))
     for loop, samples, evaluations in loops:
         (ours, memory), (theirs, plain_memory) = (_timed(loop, on) for on in (hardware, plain))
-        row = {
+        yield {
             "loop": loop.__name__,
             "samples_a_second": samples / ours,
             "eager_samples_a_second": samples / theirs,
@@ -148,9 +172,6 @@ def _speeds(
             "peak_mb": memory / 1e6,
             "eager_peak_mb": plain_memory / 1e6,
         }
-        if loop is training:  # on the same batches, so this checks compiling and the CUDA graph
-            row["loss_error"] = abs(losses[hardware] / losses[plain] - 1)
-        yield row
 
 
 def _timed(loop: Callable[[Hardware], Callable[[], object]], on: Hardware) -> tuple[float, int]:
@@ -166,7 +187,8 @@ def _product_rate(hardware: Hardware) -> float:
     """Operations a second in large matrix products, in the precision that a fit uses."""
     n, repeats = (8192, 10) if hardware.device.type == "cuda" else (512, 2)
     a = torch.randn(n, n, device=hardware.device, dtype=hardware.precision)
-    seconds = best_seconds(
-        lambda: float(torch.stack([(a @ a).max() for _ in range(repeats)]).max())
-    )
-    return 2 * n**3 * repeats / seconds
+
+    def products() -> float:
+        return float(sum((a @ a)[0, 0] for _ in range(repeats)))
+
+    return 2 * n**3 * repeats / best_seconds(products)

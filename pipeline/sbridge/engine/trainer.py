@@ -48,9 +48,9 @@ class Trainer:
     def __init__(self, run: Run, hardware: Hardware, rank: int = 0, world: int = 1) -> None:
         self._run, self._rank, self._world = run, rank, world
         self._problem = problem = Problem.from_header(run.header)
-        self._model, self._average = Model(problem).on(hardware), Model(problem).on(hardware).eval()
+        self.model, self._average = Model(problem).on(hardware), Model(problem).on(hardware).eval()
         graphs = world == 1 and hardware.graphs(problem.recipe.network.kind)
-        self.descent = Descent(self._model.compiled(hardware), self._average, rank, world, graphs)
+        self.descent = Descent(self.model.compiled(hardware), self._average, rank, world, graphs)
         self._scorer = Scorer(run, problem, hardware)
         self._version: int | None = None
         self._steps = 0
@@ -97,7 +97,7 @@ class Trainer:
             "seconds/scoring": time.perf_counter() - trained,
         }
         record = {"metrics": metrics, "steps": self._steps}
-        state = self._average.tensors() | self._model.tensors(CURRENT) | self.descent.state()
+        state = self._average.tensors() | self.model.tensors(CURRENT) | self.descent.state()
         self._drafts[round_.version] = Draft(
             record, snapshot(state), dict(self._scorer.state()), preview
         )
@@ -129,7 +129,7 @@ class Trainer:
         for lesson in round_.lessons:
             part, pairs = share if lesson.share is None else lesson.share, lesson.pairs
             pool = [shard for g in lesson.pool for shard in self._pool[g]] if part else []
-            drift = self._model.drift(lesson.direction)
+            drift = self.model.drift(lesson.direction)
             fresh = shards[pairs], needed[pairs], pairs.shards
             batches[lesson.direction] = Batches(
                 self._problem, drift, lesson.direction, *fresh, pool, part
@@ -146,14 +146,14 @@ class Trainer:
                 torch.manual_seed(derive(self._problem.recipe.seed, "dropout", round_.version))
                 losses = [descend(batches)]
         self._steps += round_.steps
-        for ours, average in zip(self._model.buffers(), self._average.buffers(), strict=True):
+        for ours, average in zip(self.model.buffers(), self._average.buffers(), strict=True):
             average.copy_(ours)
         return {name: loss for each in losses for name, loss in each.items()}
 
     def restore(self, version: int) -> None:
         arrays = self._run.tensors(version)
         self._average.load(arrays)
-        self._model.load(arrays, CURRENT)
+        self.model.load(arrays, CURRENT)
         self.descent.restore(arrays)
         self._scorer.restore(arrays)
         self._steps = self._run.record(version)["steps"]
