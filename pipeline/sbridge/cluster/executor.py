@@ -202,10 +202,11 @@ class RayExecutor:
                 await asyncio.to_thread(Capacity.now, self._deployment),
                 time.monotonic(),
             )
-            if self._trainers.unplaced_seconds > PATIENCE_SECONDS and self._placement.shares_nodes:
+            unplaced = self._trainers.unplaced_seconds * self._placement.shares_nodes
+            if unplaced > PATIENCE_SECONDS:
                 while self._slots:  # they may hold the room that a trainer needs
                     self._slots.pop().cancel()
-            elif not (self._trainers.unplaced_seconds and self._placement.shares_nodes):
+            elif not unplaced or self._placement.trainers == 1:  # ranks are packed first
                 missing = range(self._simulators_wanted(capacity) - len(self._slots))
                 self._slots += [self._spawn(self._keep_simulator()) for _ in missing]
             if self._trainers.ready and any(self._placed.values()) and not started:
