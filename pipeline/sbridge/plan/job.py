@@ -23,7 +23,7 @@ class Deployment(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matrix products. auto takes bfloat16 where the hardware has it."""
     compile: bool | None = None
-    """Run networks through torch.compile in a fit. Unset, a GPU compiles the gpu preset's."""
+    """Use torch.compile. Unset, a GPU compiles the gpu preset, and runs mlp as a CUDA graph."""
     threads: Count | None = None
     """CPU threads a worker."""
     mlflow: str | None = Field(None, repr=False)
