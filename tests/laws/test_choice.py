@@ -29,7 +29,7 @@ def flat(n, d, seed):
 def test_gaussian_rows_get_a_gaussian_nearer_to_the_truth_than_their_own_moments(seed):
     x = np.random.default_rng(seed).standard_normal((120, 30))
     found = chosen(x)
-    assert found.is_gaussian and found.whole
+    assert found.is_gaussian and not found.misfit
     ours, plain = (np.linalg.norm(np.cov(y.T) - np.eye(30)) for y in (draws(found, x, 200), x))
     assert ours < plain / 3
 
@@ -40,7 +40,7 @@ def test_separate_clusters_are_counted_and_keep_their_shares(seed):
     centres, labels = 4 * rng.standard_normal((4, 12)), np.repeat(range(4), [200, 100, 60, 40])
     x = rng.permutation(centres[labels] + rng.standard_normal((400, 12)))
     found = chosen(x)
-    assert isinstance(found.law, Clusters) and len(found.law.means) == 4 and found.whole
+    assert isinstance(found.law, Clusters) and len(found.law.means) == 4 and not found.misfit
     nearest = np.linalg.norm(draws(found, x)[:, None] - centres, axis=2).argmin(1)
     assert np.bincount(nearest) / len(nearest) == pytest.approx([0.5, 0.25, 0.15, 0.1], abs=0.005)
 
@@ -49,17 +49,17 @@ def test_separate_clusters_are_counted_and_keep_their_shares(seed):
 def test_rotated_factors_are_found(seed):
     x, turn = flat(1000, 8, seed)
     found = chosen(x)
-    assert isinstance(found.law, Factors) and found.whole
+    assert isinstance(found.law, Factors) and not found.misfit
     directions = torch.nn.functional.normalize(found.directions).numpy()
     assert np.abs(turn @ directions.T).max(1).min() > 0.98
     assert stats.kurtosis(draws(found, x) @ turn.T).max() < -0.9  # flat is -1.2, and normal 0
 
 
-def test_a_shape_that_neither_family_holds_is_not_called_whole():
+def test_a_shape_that_neither_family_holds_has_a_misfit():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2000, 5))
     x = x / np.linalg.norm(x, axis=1, keepdims=True) + 0.02 * rng.standard_normal(x.shape)
-    assert not chosen(x).whole
+    assert chosen(x).misfit > 0.05
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -25,7 +25,7 @@ from sbridge.storage.run import Run
 MOST_ROWS, MOST_VALUES = 20_000, 2**20  # of an end that is smoothed; more need no smoothing
 GLANCE = 4000  # rows of a larger end, whose law gives only directions
 MOST_GROUPS, SMALLEST_GROUP = 32, 8
-HALF_REAL = 500  # rows at which half the draws are real ones, if a law is not whole
+HALF_REAL = 40  # the misfit over all rows at which half the draws are real ones
 
 Key = tuple[float, ...]
 
@@ -62,7 +62,8 @@ def _laws(real: RealRows, problem: Problem, end: str) -> dict[Key, Smoother]:
                 for part in (which[aside:], which[:aside], which)
             )
             found = choose(first, second, every, rng)
-            share = 1.0 if found.whole else HALF_REAL / (HALF_REAL + len(which))
+            # The law's bias is weighed against the rows' noise, which falls as their number.
+            share = 1 / (1 + len(which) * found.misfit / HALF_REAL)
             laws[key] = Smoother(found, few * share * problem.recipe.smoothing)
     return laws
 

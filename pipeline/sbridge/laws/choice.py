@@ -21,6 +21,7 @@ COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 24)
 PATIENCE = 3  # counts in a row that gain nothing
 LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM
 ERRORS = 1.5  # standard errors by which a richer law must win
+LEAST_MISFIT = 0.01
 DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
 
 Law = Clusters | Factors
@@ -32,12 +33,13 @@ class Smoothing:
     """A law, and what choosing it showed.
 
     `directions` (m, d) are those in which the rows are not Gaussian, each as long as its gain in
-    log likelihood. `whole` says that the rows show nothing that the law leaves out.
+    log likelihood. `misfit` is how much log likelihood a row the law's family is seen to leave
+    out, or zero if the rows show none.
     """
 
     law: Law
     directions: Tensor
-    whole: bool
+    misfit: float
 
     @property
     def is_gaussian(self) -> bool:
@@ -45,7 +47,7 @@ class Smoothing:
         return isinstance(law, Clusters) and law.frame is not None and law.freedom == math.inf
 
     def arrays(self) -> dict[str, np.ndarray]:
-        named = {**vars(self.law), "directions": self.directions, "whole": self.whole}
+        named = {**vars(self.law), "directions": self.directions, "misfit": self.misfit}
         return {name: np.asarray(value, np.float32)[None] for name, value in named.items()}
 
     @classmethod
@@ -53,8 +55,8 @@ class Smoothing:
         named: dict[str, Any] = {
             k: torch.tensor(x[0]) if x.ndim > 1 else x.item() for k, x in arrays.items()
         }
-        directions, whole = named.pop("directions"), bool(named.pop("whole"))
-        return cls((Factors if "mixing" in named else Clusters)(**named), directions, whole)
+        directions, misfit = named.pop("directions"), named.pop("misfit")
+        return cls((Factors if "mixing" in named else Clusters)(**named), directions, misfit)
 
 
 def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
@@ -74,7 +76,8 @@ def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoot
     # Picking among many for each factor gains something by chance alone.
     luck = 2 * (which > 0).sum() / len(new)
     theirs = logs[0].sum(1) + gains.sum(1) - gaussian.roots[0].diagonal().log().sum() - luck
-    plain = kept[0][0].log_joint(aside).logsumexp(1) + (density - kept[0][1]).mean()
+    left_out = float((density - kept[0][1]).mean())  # what the rows add to their mixture
+    plain = kept[0][0].log_joint(aside).logsumexp(1) + left_out
     factored = bool(which.any()) and _simplest([(False, plain), (True, theirs)])[0]
 
     gaussian = gaussian.refined(every, 1)
@@ -84,10 +87,13 @@ def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoot
     directions = directions * gains.mean(0)[:, None]
     if factored:
         y = z @ turn
-        whole = dependence(y) < 3
-        return Smoothing(Factors.of(mean, root @ turn, y, KEEPS[which]), directions, whole)
+        misfit = 0.0 if dependence(y) < 3 else LEAST_MISFIT + left_out
+        return Smoothing(Factors.of(mean, root @ turn, y, KEEPS[which]), directions, misfit)
     final = clusters.refined(every, 3).sparing(every, rng)
-    return Smoothing(final, directions, enough and not clusters.keep)
+    # Components that overlap are pieces of some other shape, which they only approximate.
+    overlap = float(torch.special.entr(final.log_joint(every).softmax(1)).sum(1).mean())
+    rough = overlap if overlap > LEAST_MISFIT else LEAST_MISFIT * (not enough)
+    return Smoothing(final, directions, left_out + rough)
 
 
 def _best_clusters(

@@ -21,8 +21,8 @@ Settings = dict[str, Any]
 
 KEEPS_PAIRS = "augmented"
 SIGMA = 0.3  # of the data's spread
-PASSES = 120  # over the rows, a direction
-FEWEST_SAMPLES, MOST_SAMPLES = 125_000, 8_000_000
+PASSES = 160  # over the rows, a direction
+FEWEST_SAMPLES, MOST_SAMPLES = 125_000, 11_000_000
 USES = 4  # of a pair that needs no simulating
 POOL_USES = (14, 40)  # of an OT pair, for vectors and for images
 SHARD_VALUES, GENERATION_VALUES = 2**19, 2**26
@@ -86,7 +86,8 @@ def _for_vectors(schema: Schema, n: int) -> Settings:
     """Effort grows with the rows, since their sampling error falls. Smoothing guards the rest."""
     # Wider rows make a sample dearer, so they get fewer, down to a third.
     most = int(MOST_SAMPLES / min(1 + schema.width / 150, 3))
-    samples = min(max(PASSES * n, FEWEST_SAMPLES), most)
+    # Even a few rows show sharp shapes if they have few features.
+    samples = min(max(PASSES * n, round(FEWEST_SAMPLES * max(8 / schema.width, 1) ** 0.5)), most)
     rounds, batch = min(round(samples**0.5 / 60), 40), 1024 * (1 + (samples > 2e6))
     # Under four units a feature, a network cannot bend every coordinate; over that, it is slower.
     widest = min(max(2 * schema.width, 128), 256, samples**0.5 / 5)
@@ -97,7 +98,11 @@ def _for_vectors(schema: Schema, n: int) -> Settings:
         "network.depth": 2,
         "train.batch": batch,
         "train.steps": samples // (batch * rounds),
-        "train.lr": 0.03 * min(1e6 / samples, 1) ** 0.25,
+        # Few features have sharp shapes, which need long steps; many have noisy gradients.
+        "train.lr": float(
+            f"{0.1 * (samples / FEWEST_SAMPLES) ** -0.15 * min(schema.width, 64) ** -0.3:.2g}"
+        ),
+        "train.average": 0.99 if samples > 2e6 else 0.9,
     }
 
 
