@@ -22,8 +22,8 @@ from sbridge.laws.copula import copula_pairs
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
-MOST_ROWS, MOST_VALUES = 20_000, 2**20  # of an end that is smoothed; more need no smoothing
-GLANCE = 4000  # rows of a larger end, whose law gives only directions
+MOST_ROWS, MOST_VALUES = 10_000, 2**20  # of an end that is not large
+GLANCE = 4000  # rows
 MOST_GROUPS, SMALLEST_GROUP = 32, 8
 HALF_REAL = 40  # the misfit over all rows at which half the draws are real ones
 
@@ -50,9 +50,19 @@ def fit_laws(run: Run, problem: Problem) -> None:
 
 
 def _laws(real: RealRows, problem: Problem, end: str) -> dict[Key, Smoother]:
+    """A large end is smoothed only if a glance, and then all its rows, show it to be simple."""
     rng, count = numpy_stream(problem.recipe.seed, "law", end), real.count(end)
-    few = count <= min(MOST_ROWS, MOST_VALUES // problem.bridged.width)
-    rows, laws = real.stored(end, count if few else min(count, GLANCE), rng), {}
+    values, strength = count * problem.bridged.width, problem.recipe.smoothing
+    if count > GLANCE and (count > MOST_ROWS or values > MOST_VALUES):
+        glance = _chosen(real.stored(end, GLANCE, rng), 0, rng)
+        simple = all(each.law.frame and not each.misfit for each, _ in glance.values())
+        if not (glance and simple) or values > 8 * MOST_VALUES:
+            return glance
+    return _chosen(real.stored(end, count, rng), strength, rng)
+
+
+def _chosen(rows: Rows, strength: float, rng: Generator) -> dict[Key, Smoother]:
+    laws = {}
     groups = _groups(rows)
     for key, which in groups if len(groups) <= MOST_GROUPS else ():
         if len(which) >= SMALLEST_GROUP:
@@ -64,7 +74,7 @@ def _laws(real: RealRows, problem: Problem, end: str) -> dict[Key, Smoother]:
             found = choose(first, second, every, rng)
             # The law's bias is weighed against the rows' noise, which falls as their number.
             share = 1 / (1 + len(which) * found.misfit / HALF_REAL)
-            laws[key] = Smoother(found, few * share * problem.recipe.smoothing)
+            laws[key] = Smoother(found, strength * share)
     return laws
 
 

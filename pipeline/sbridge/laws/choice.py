@@ -19,7 +19,7 @@ from sbridge.laws.factors import KEEPS, Factors, dependence, log_densities, turn
 WIDEST = 256  # values a row
 COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 24)
 PATIENCE = 3  # counts in a row that gain nothing
-LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM
+LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM, on a few thousand rows
 ERRORS = 1.5  # standard errors by which a richer law must win
 LEAST_MISFIT = 0.01
 DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
@@ -78,7 +78,8 @@ def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoot
     theirs = logs[0].sum(1) + gains.sum(1) - gaussian.roots[0].diagonal().log().sum() - luck
     left_out = float((density - kept[0][1]).mean())  # what the rows add to their mixture
     plain = kept[0][0].log_joint(aside).logsumexp(1) + left_out
-    factored = bool(which.any()) and _simplest([(False, plain), (True, theirs)])[0]
+    factored = len(first) >= max(4 * len(which), 50) and bool(which.any())
+    factored = factored and _simplest([(False, plain), (True, theirs)])[0]
 
     gaussian = gaussian.refined(every, 1)
     (root,), (mean,), z = gaussian.roots, gaussian.means, gaussian.whitened(every)[0]
@@ -102,7 +103,11 @@ def _best_clusters(
     """The mixture, and whether more components were tried and gained nothing."""
     best, (n, d), failures = _simplest(gaussian.tails(aside)), x.shape, 0
     for count in COUNTS:
-        if failures == PATIENCE or 3 * count > n or count * d * d * (n + 10 * d) > LARGEST_MIXTURE:
+        if (
+            failures == PATIENCE
+            or 3 * count > n
+            or count * d * d * (min(n, 3000) + 10 * d) > LARGEST_MIXTURE
+        ):
             break
         found = _simplest([best, _simplest(Clusters.fit(x, count, rng).tails(aside))])
         best, failures = found, (failures + 1) * (found is best)
