@@ -1,6 +1,5 @@
 """The Gaussian bridge that a drift starts from, and the coordinates in which it is diagonal."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 from sbridge.core.gaussian import bridge_gain, diagonal_gain
 
 FLAT = 1e-3  # a variance below this counts as none, where the data's is about 1
-Pool = Callable[[Tensor], Tensor]  # shares statistics (..., d) among features
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,14 @@ class Moments:
     covariance: Tensor
 
 
-def centred(x: Tensor, condition: Tensor | None, pool: Pool = torch.clone) -> tuple[Tensor, Tensor]:
+def centred(x: Tensor, condition: Tensor | None) -> tuple[Tensor, Tensor]:
     """The mean of rows (n, d) as a linear function of [1, condition], and the rows less it."""
     design = x.new_ones(len(x), 1)
     if condition is not None:
         design = torch.hstack([design, condition])
     gram = design.T.double() @ design.double()
     gram.diagonal()[1:] += 0.01  # one-hot columns add up to the constant one
-    mean = pool(torch.linalg.solve(gram, (design.T @ x).double()))
+    mean = torch.linalg.solve(gram, (design.T @ x).double())
     return mean, x - design @ mean.to(x)
 
 
@@ -100,7 +98,10 @@ class GaussianBase(nn.Module):
         )
         if origin is None:
             return mean0, mean1
-        return origin, mean1 + self.carry * (origin - mean0)
+        return origin, mean1 + self.carried(origin - mean0)
+
+    def carried(self, origin: Tensor) -> Tensor:
+        return self.carry * origin
 
     def rotate(self, x: Tensor) -> Tensor:
         return x if self.basis is None else x @ self.basis

@@ -133,8 +133,8 @@ class Descent:
         train = self._model.problem.recipe.train
         groups: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
         for p in reached:
-            is_matrix = train.optimiser == "muon" and p.ndim == 2 and p not in self._plain
-            groups[tuple(sorted(p.shape)) if is_matrix else None].append(p)
+            is_matrix = train.optimiser == "muon" and p.ndim >= 2 and p not in self._plain
+            groups[tuple(sorted((len(p), p[0].numel()))) if is_matrix else None].append(p)
         for shape, group in groups.items():
             (self._adamw if shape is None else self._muon)(group, rate, train.weight_decay)
         averages = [self._averages[p] for p in reached]
@@ -153,12 +153,15 @@ class Descent:
             [self._moments[p][0] for p in weights],
         )
         torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
-        ahead = torch._foreach_lerp(gradients, means, MOMENTUM)
+        ahead = [x.flatten(1) for x in torch._foreach_lerp(gradients, means, MOMENTUM)]
         wide = torch.stack([x if len(x) <= len(x.T) else x.T for x in ahead])
         precision = self._model.drift(Direction.FORWARD).precision
         found = orthogonalised(wide, precision if wide.shape[2] > SMALL else torch.float32)
         found = found * (-MUON_SIZE * wide.shape[2] ** 0.5 * rate)
-        steps = [x if len(p) <= len(p.T) else x.T for p, x in zip(weights, found, strict=True)]
+        steps = [
+            (x if len(p) <= p[0].numel() else x.T).reshape(p.shape)
+            for p, x in zip(weights, found, strict=True)
+        ]
         torch._foreach_mul_(weights, 1 - rate * decay)
         torch._foreach_add_(weights, steps)
 

@@ -11,6 +11,7 @@ from sbridge.core.base import GaussianBase
 from sbridge.core.direction import Direction
 from sbridge.core.drift import Drift
 from sbridge.core.randomness import derive
+from sbridge.core.spectral import SpectralBase
 from sbridge.engine.hardware import Hardware
 from sbridge.methods.networks import Spec
 from sbridge.plan.problem import Problem
@@ -34,7 +35,11 @@ class Model(nn.Module):
             for index in range(len(self.directions)):
                 if index == 0 or not network.shared:
                     body = kind.body(spec)
-                base = GaussianBase(schema.width, schema.condition_width, rotated)
+                base = (
+                    SpectralBase(schema.shape, schema.condition_width)
+                    if network.spectral
+                    else GaussianBase(schema.width, schema.condition_width, rotated)
+                )
                 flag = 1.0 - 2 * index if network.shared else None
                 self.drifts.append(make(base, body, problem.interpolant, spec.sees_origin, flag))
 

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sbridge.core.base import GaussianBase, Moments, Pool, centred, covariance
+from sbridge.core.base import GaussianBase, Moments, centred, covariance
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream
+from sbridge.core.spectral import SpectralBase
 from sbridge.data.rows import Rows
-from sbridge.engine.model import LARGEST_ROTATED, Model
+from sbridge.engine.model import Model
 from sbridge.engine.rows import RealRows
 from sbridge.engine.smoothed import SmoothedRows
 from sbridge.methods.drifts import End
@@ -34,18 +35,22 @@ def initial_model(run: Run, problem: Problem) -> Model:
         for end in problem.inputs:
             smoothed = any(each.share for each in real.laws[end].values())
             rows[end] = real.draw(end, min(real.count(end) * DRAWS**smoothed, most), rng)
-    # Large images are too few here to give each pixel its own moments, so a channel shares them.
-    pooled = problem.recipe.network.kind == "unet" and size > LARGEST_ROTATED
-    pool = partial(_by_channel, channels=problem.bridged.shape[0] if pooled else size)
-    ends = {end: centred(*_tensors(each), pool) for end, each in rows.items()}
+    ends = {end: _tensors(each) for end, each in rows.items()}
+    spectral = problem.recipe.network.spectral
+    split = {
+        end: _steadily_centred(*each, problem.bridged.shape[0]) if spectral else centred(*each)
+        for end, each in ends.items()
+    }
     found = [law.directions for laws in real.laws.values() for law, _ in laws.values()]
     directions = torch.cat([torch.empty(0, size), *found])
     for direction in model.directions:
-        drift, paired = model.drift(direction), problem.recipe.paired
-        start, finish = map(ends.get, direction.ends)
-        start, finish, carry = problem.method.drift.base(start, finish, paired, pool)
-        moments = (_moments(end, drift.base, pool) for end in (start, finish))
-        drift.base.fit(next(moments), next(moments), problem.interpolant.eps, carry)
+        drift, seen = model.drift(direction), split
+        if isinstance(base := drift.base, SpectralBase):
+            base.orient(*(x for _, x in split.values()))
+            seen = {end: (mean, base.rotate(x)) for end, (mean, x) in split.items()}
+        start, finish = map(seen.get, direction.ends)
+        start, finish, carry = problem.method.drift.base(start, finish, problem.recipe.paired)
+        base.fit(_moments(start, base), _moments(finish, base), problem.interpolant.eps, carry)
         problem.network.place(drift, Hints(partial(_draws, real, direction, rng), directions), rng)
     return model
 
@@ -59,14 +64,24 @@ def _draws(real: RealRows, direction: Direction, rng: np.random.Generator, n: in
     return [_tensors(real.draw(end, n, rng))[0] for end in direction.ends]
 
 
-def _moments(end: End, base: GaussianBase, pool: Pool) -> Moments:
+def _moments(end: End, base: GaussianBase) -> Moments:
     full, unit = base.basis is not None, torch.ones_like(base.gain).double()
     if end is None:
         return Moments(torch.zeros_like(base.mean0), unit.diag() if full else unit)
-    return Moments(end[0], pool(covariance(end[1], full)))
+    return Moments(end[0], covariance(end[1], full))
 
 
-def _by_channel(values: Tensor, channels: int) -> Tensor:
-    """Values (..., d), each replaced by the mean of its channel."""
-    grouped = values.unflatten(-1, (channels, -1))
-    return grouped.mean(-1, keepdim=True).expand_as(grouped).flatten(-2)
+def _steadily_centred(x: Tensor, condition: Tensor | None, channels: int) -> tuple[Tensor, Tensor]:
+    """As `centred`, but the mean keeps its pattern only as far as two halves of the rows agree."""
+
+    def parts(rows: slice) -> tuple[Tensor, Tensor]:
+        mean = centred(x[rows], None if condition is None else condition[rows])[0]
+        level = mean.unflatten(1, (channels, -1)).mean(2).repeat_interleave(size, 1)
+        return level, mean - level
+
+    size = x.shape[1] // channels
+    level, pattern = parts(slice(None))
+    chance = (parts(slice(0, None, 2))[1] - parts(slice(1, None, 2))[1]).square().sum() / 4
+    mean = level + pattern * (1 - 3 * chance / (pattern.square().sum() + 1e-30)).clamp(0)
+    shift = mean[0] if condition is None else mean[0] + condition.double() @ mean[1:]
+    return mean, x - shift.float()

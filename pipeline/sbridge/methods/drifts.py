@@ -6,26 +6,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sbridge.core.base import Pool
-
 End = tuple[Tensor, Tensor] | None  # a mean and the rows less it; None is standard normal noise
 Base = tuple[End, End, Tensor | None]  # the start, the finish, and `GaussianBase.fit`'s carry
 
 
 @dataclass(frozen=True)
 class Form:
-    """`base` takes the start, the finish, whether they are paired, and how features are pooled."""
+    """`base` takes the start, the finish, and whether they are paired."""
 
-    base: Callable[[End, End, bool, Pool], Base]
+    base: Callable[[End, End, bool], Base]
     sees_origin: bool = False
 
 
-def _given_origin(start: End, finish: End, paired: bool, pool: Pool) -> Base:
+def _given_origin(start: End, finish: End, paired: bool) -> Base:
     """The start is known, so what a regression on it explains of the finish is taken out."""
     if not (paired and start and finish):
         return start, finish, torch.zeros(())
     x0, (mean1, x1) = start[1], finish
-    carry = pool((x0 * x1).sum(0)) / (pool((x0 * x0).sum(0)) + 1e-6 * len(x0))
+    carry = (x0 * x1).sum(0) / ((x0 * x0).sum(0) + 1e-6 * len(x0))
     return start, (mean1, x1 - carry * x0), carry
 
 

@@ -39,6 +39,8 @@ class NetworkSettings(Settings):
     """Residual layers; blocks a level for unet."""
     patch: Annotated[int, Field(ge=1, le=64)] = 1
     """The side, in pixels, of the cells that unet works on. Chosen from the size of images."""
+    spectral: bool = False
+    """Start images from a Gaussian bridge by frequency. New fits take it for most images."""
     shared: bool = AUTO
     """One network for both directions."""
     potential: bool = AUTO
