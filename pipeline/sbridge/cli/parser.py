@@ -183,6 +183,7 @@ def add_selection(parser: ArgumentParser) -> None:
     add("--within", "condition on columns; NAME:label or NAME:number says which", metavar="NAMES")
     add("--drop-incomplete", "leave out rows with faulty or missing cells", action="store_true")
     add("--size", "resize images to N x N", type=int, metavar="N")
+    add("--crop", "fit on random N x N parts of images", type=int, metavar="N")
     add("--delimiter", "a CSV file's separator, where it is ambiguous", metavar="C")
     add("--decimal", "its decimal mark", choices=[".", ","], metavar="C")
     add("--header", "whether it has a header", action=BooleanOptionalAction)

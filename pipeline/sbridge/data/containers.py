@@ -50,10 +50,11 @@ def _open_location(location: str, selection: Selection) -> Source:
 
         return read_delimited(location, suffix, selection)
     if path.is_dir() or is_remote(location):
-        from sbridge.data.images import Images, is_image
+        from sbridge.data.images import Crops, Images, is_image
 
         if any(map(is_image, files)):
-            return Images(location, files)
+            crop, size = selection.crop, selection.size
+            return Crops(location, files, crop, size) if crop else Images(location, files)
     # Writers keep their logs and unfinished parts under names that start with an underscore.
     parts = [name for name in files if suffix_of(name) in PARQUET and "/_" not in f"/{name}"]
     if suffix or parts:
@@ -62,5 +63,5 @@ def _open_location(location: str, selection: Selection) -> Source:
         return read_parquet(location, parts)
     raise InputError(
         f"{location} is in no format that sbridge reads. Give a file that ends in "
-        f"{', '.join(FORMATS)}, or a folder of Parquet files or of PNG or JPEG images."
+        f"{', '.join(FORMATS)}, or a folder of Parquet files or of images."
     )

@@ -60,7 +60,7 @@ class Dataset:
 
     def spans(self) -> Iterator[Index]:
         """The source's rows behind each chunk."""
-        step = chunk_rows(self.schema.shape)
+        step = 1 if self.source.ragged else chunk_rows(self.schema.shape)
         for start in range(0, self.rows, step):
             span = slice(start, min(start + step, self.rows))
             yield span if self.keep is None else self.keep[span]
@@ -120,11 +120,11 @@ class Dataset:
         if source.suffix and not suffix_of(location) and Path(location).suffix[1:].isalpha():
             suffix = Path(location).suffix
         flat = TABLES if len(self.schema.shape) == 1 else ()
-        formats = dict.fromkeys((*source.formats, *ARRAYS, *flat))
+        formats = dict.fromkeys((*source.formats, *(() if source.ragged else ARRAYS), *flat))
         if suffix not in formats:
             raise InputError(
                 f"Rows of {self.name} cannot be written as {suffix}. "
-                f"End --out in one of: {listing(filter(None, formats), 20)}."
+                f"End --out in one of: {listing(filter(None, formats), 20) or 'no suffix'}."
             )
         axis = _axis(draws, times)
         result = Result(self.rows, self._checked(self.spans(), blocks, axis), axis, self.provenance)
@@ -161,7 +161,7 @@ class Dataset:
         for span, block in zip(spans, blocks, strict=True):
             rows = _listed(span)
             shape = (*([len(axis.values)] if axis else []), len(rows), *self.schema.shape)
-            if block.shape != shape:
+            if block.shape != shape and not self.source.ragged:
                 raise RunError(f"Values for {self.name} have shape {block.shape}, not {shape}.")
             block = np.asarray(block, self.source.dtype)
             yield rows, block if axis else block[None]

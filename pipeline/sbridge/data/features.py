@@ -31,7 +31,8 @@ def agree(sources: list[Source], selection: Selection) -> Schema:
     offers = [source.describe(selection, ids) for source in sources]
     first, last = offers[0], offers[-1]
     if first.kind == last.kind == "image" and first.shape[1:] == last.shape[1:]:
-        return max(offers, key=lambda offer: offer.shape[0])
+        resized = {"resized": first.resized or last.resized}
+        return max(offers, key=lambda offer: offer.shape[0]).model_copy(update=resized)
     if first.kind == last.kind == "image":
         raise InputError(
             f"{sources[0].name} has images of {first.shape[1:]} pixels and {sources[1].name} of "

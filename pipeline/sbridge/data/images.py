@@ -1,31 +1,31 @@
-"""Folders of PNG and JPEG images, as values (channels, height, width) from -1 to 1."""
+"""Folders of images, as values (channels, height, width) from -1 to 1."""
 
+import math
 import os
 import tempfile
-import warnings
 import weakref
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
+from sbridge.core.randomness import numpy_stream
 from sbridge.data.files import bucket_of, is_remote, reading
-from sbridge.data.names import Labels, locate
+from sbridge.data.names import Labels, listing, locate
+from sbridge.data.pixels import SUFFIXES, WHITE, Facts, Size, decode, encode, facts_of
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Index, Result, Source
 from sbridge.errors import InputError
 
-JPEG_QUALITY = 95
-WHITE = 2**16 - 1
 DOWNLOADS_AT_ONCE = 32
+COVER = 4  # times that a picture's crops add up to its area
+CROPPED_PIXELS, FEWEST_CROPS = 2**24, 4  # in a folder's crops, unless a picture would get fewer
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith((".png", ".jpg", ".jpeg"))
+    return name.lower().endswith(SUFFIXES)
 
 
 class Images(Source):
@@ -34,14 +34,15 @@ class Images(Source):
     suffix = ""
     formats = ("",)
     key = "name"
-    options = ("size",)
+    options = ("size", "crop")
     gapless = True
     dtype = np.dtype(np.float32)
 
     def __init__(self, name: str, files: list[str]) -> None:
         self.name, self.folder = name, Path(name).absolute()
         self.files = [file for file in files if is_image(file)]
-        self.rows, self.strays = len(self.files), len(files) - len(self.files)
+        self.rows, self.strays = len(self.files), [file for file in files if not is_image(file)]
+        self._sizes: list[Size] | None = None  # by file, unless all take the schema's
         self._decoded: IO[bytes] | None = None
         self._offsets: dict[int, int] = {}
         if is_remote(name):
@@ -67,81 +68,78 @@ class Images(Source):
             self._decoded = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._decoded.close)
 
-    @contextmanager
-    def _open(self, file: str) -> Iterator[Image.Image]:
-        with (
-            reading(str(Path(self.name) / file), "an image"),
-            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
-            Image.open(self.folder / file, formats=("PNG", "JPEG")) as image,
-        ):
-            yield image
+    @cached_property
+    def facts(self) -> list[Facts]:
+        return [facts_of(self.folder / file, str(Path(self.name) / file)) for file in self.files]
+
+    def keep_whole(self, shorter: int | None) -> Size:
+        """Read pictures in their own shapes, with this shorter side if given. Gives the largest."""
+        self._sizes = []
+        for height, width in (each.size for each in self.facts):
+            scale = shorter / min(height, width) if shorter else 1
+            self._sizes.append((round(height * scale), round(width * scale)))
+        self.ragged = len(set(self._sizes)) > 1
+        return max(self._sizes, key=math.prod)
 
     def describe(self, selection: Selection, ids: list[str]) -> Schema:
-        sizes: dict[tuple[int, int], str] = {}
-        grey = True
-        for file in self.files:
-            with self._open(file) as image:
-                grey = grey and Image.getmodebase(image.mode) == "L"
-                size = (selection.size, selection.size) if selection.size else _size(image)
-            sizes.setdefault(size, file)
-            if len(sizes) > 1:
-                one, other = (f"{file} is {w} x {h}" for (h, w), file in sizes.items())
-                raise InputError(
-                    f"{self.name} has images of several sizes: {one} and {other}. "
-                    "Bring them to one with --size."
-                )
-        return Schema(kind="image", shape=(1 if grey else 3, *size))
+        own = {each.size: file for each, file in zip(self.facts, self.files, strict=True)}
+        side = selection.crop or selection.size
+        if len(own) > 1 and not side:
+            one, other, *_ = (f"{file} is {w} x {h}" for (h, w), file in own.items())
+            raise InputError(
+                f"{self.name} has images of several sizes: {one} and {other}. "
+                "Bring them to one with --size, or learn from parts of them with --crop."
+            )
+        size = (side, side) if side else next(iter(own))
+        channels = 1 if all(each.grey for each in self.facts) else 3
+        return Schema(kind="image", shape=(channels, *size), resized=set(own) != {size})
 
     def adopt(self, schema: Schema, selection: Selection) -> list[str]:
         if schema.kind != "image":
             self.require_shape(self.describe(selection, []).shape, schema)
         self.schema = schema
         channels, height, width = schema.shape
-        strays = f"; {self.strays} other files ignored" if self.strays else ""
-        colour = "grey" if channels == 1 else "RGB"
-        return [f"{self.rows} images, as {width} x {height} {colour}{strays}"]
+        size = "their own sizes in" if self.ragged else f"{width} x {height}"
+        lines = [f"{self._counted()}, as {size} {'grey' if channels == 1 else 'RGB'}"]
+        if self.strays:
+            lines.append(f"skipped {len(self.strays)} other files: {listing(self.strays)}")
+        return lines
+
+    def _counted(self) -> str:
+        return f"{self.rows} images"
 
     def read(self, rows: Index) -> np.ndarray:
         chosen = range(self.rows)[rows] if isinstance(rows, slice) else rows
-        levels = np.stack([self._levels(row) for row in chosen])
-        return levels.astype(self.dtype) / (WHITE / 2) - 1
+        x = np.stack([self._levels(row) for row in chosen]).astype(self.dtype)
+        x /= WHITE / 2
+        return np.subtract(x, 1, out=x)
 
     def _levels(self, row: int) -> np.ndarray:
         if row in self._offsets and self._decoded is not None:
             self._decoded.seek(self._offsets[row])
             content = self._decoded.read(2 * self.schema.width)
             return np.frombuffer(content, np.uint16).reshape(self.schema.shape)
-        levels = self._decode(self.files[row])
+        levels = self._decode(row)
         if self._decoded is not None:
             self._offsets[row] = self._decoded.seek(0, os.SEEK_END)
             self._decoded.write(levels.tobytes())
         return levels
 
-    def _decode(self, file: str) -> np.ndarray:
-        """16-bit levels: upright, laid on white, scaled to cover the frame, and cropped."""
-        channels, height, width = self.schema.shape
-        with self._open(file) as opened:
-            image, white = ImageOps.exif_transpose(opened), 255
-            if image.mode.startswith("I"):
-                image, white = image.convert("F"), WHITE
-            else:
-                if image.has_transparency_data:
-                    ground = Image.new("RGBA", image.size, "white")
-                    image = Image.alpha_composite(ground, image.convert("RGBA"))
-                image = image.convert("L" if channels == 1 else "RGB")
-            if image.size != (width, height):
-                image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
-            pixels = np.atleast_3d(np.asarray(image, np.float32)).transpose(2, 0, 1)
-        levels = np.rint(pixels.clip(0, white) * (WHITE // white)).astype(np.uint16)
-        return np.broadcast_to(levels, self.schema.shape)
+    def _decode(self, row: int) -> np.ndarray:
+        file, (channels, height, width) = self.files[row], self.schema.shape
+        size = self._sizes[row] if self._sizes else (height, width)
+        return decode(self.folder / file, str(Path(self.name) / file), channels, size)
 
     def column(self, name: str) -> Labels:
-        paths = [Path(file) for file in self.files]
-        if locate([name], ["name", "folder"], self.name) == [0]:
-            return Labels.of(np.array([path.with_suffix("").as_posix() for path in paths]))
-        return Labels.of(np.array([path.parent.as_posix() for path in paths]))
+        return Labels.of(np.array(self._texts(locate([name], ["name", "folder"], self.name)[0])))
+
+    def _texts(self, column: int) -> list[str]:
+        paths = map(Path, self.files)
+        return [(path.parent if column else path.with_suffix("")).as_posix() for path in paths]
 
     def rebuild(self, result: Result) -> Any:
+        if self.ragged:
+            return [x[:, 0] if result.axis else x[0, 0] for _, x in result.blocks]
         values = result.gather()[1]
         return values if result.axis else values[0]
 
@@ -149,13 +147,54 @@ class Images(Source):
         axis = result.axis
         folders = [path / f"{axis.name}-{value}" for value in axis.values] if axis else [path]
         for rows, values in result.blocks:
-            pixels = np.rint((values.clip(-1, 1) + 1) * 127.5).astype(np.uint8)
-            for folder, layer in zip(folders, np.moveaxis(pixels, 2, -1), strict=True):
+            for folder, layer in zip(folders, values, strict=True):
                 for row, picture in zip(rows, layer, strict=True):
                     file = folder / self.files[row]
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-                    image.save(file, quality=JPEG_QUALITY)
+                    encode(file, picture, self.facts[row].deep)
+
+
+class Crops(Images):
+    """Square parts of each picture, at random places that only its name and size fix.
+
+    So the crops of a pair show the same places.
+    """
+
+    def __init__(self, name: str, files: list[str], side: int, shorter: int | None) -> None:
+        super().__init__(name, files)
+        self.keep_whole(shorter)
+        self.ragged, self._side, self._crops = False, side, list[tuple[int, int, int, str]]()
+        self._last: tuple[int, np.ndarray] | None = None
+        most = 2 ** int(math.log2(max(CROPPED_PIXELS / side**2 / self.rows, FEWEST_CROPS)))
+        for index, (stem, size) in enumerate(
+            zip(super()._texts(0), self._sizes or (), strict=True)
+        ):
+            if min(size) < side:
+                raise InputError(
+                    f"{self.files[index]} in {name} is {size[1]} x {size[0]}, which is less than "
+                    f"--crop {side}. Lower that, or enlarge the pictures with --size."
+                )
+            count = min(math.ceil(COVER * math.prod(size) / side**2), most)
+            corners = numpy_stream("crops", stem).integers(
+                np.array(size) - side + 1, size=(count, 2)
+            )
+            for top, left in dict.fromkeys(map(tuple, corners.tolist())):
+                key = f"{stem} ({size[1]} x {size[0]}) at {left} {top}"
+                self._crops.append((index, top, left, key))
+        self.rows = len(self._crops)
+
+    def _counted(self) -> str:
+        return f"{self.rows} crops of {len(self.files)} images"
+
+    def _decode(self, row: int) -> np.ndarray:
+        index, top, left, _ = self._crops[row]
+        if self._last is None or self._last[0] != index:
+            self._last = index, super()._decode(index)
+        return self._last[1][:, top : top + self._side, left : left + self._side].copy()
+
+    def _texts(self, column: int) -> list[str]:
+        folders = super()._texts(1)
+        return [folders[index] if column else key for index, _, _, key in self._crops]
 
 
 class Blank(Images):
@@ -163,12 +202,7 @@ class Blank(Images):
 
     def __init__(self, rows: int) -> None:
         super().__init__("the samples", [f"{i:0{len(str(rows))}}.png" for i in range(rows)])
+        self.facts = [Facts((1, 1), grey=False, deep=False)] * rows
 
-    def _decode(self, file: str) -> np.ndarray:
+    def _decode(self, row: int) -> np.ndarray:
         return np.zeros(self.schema.shape, np.uint16)
-
-
-def _size(image: Image.Image) -> tuple[int, int]:
-    """Height and width once the image is upright."""
-    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return image.size if turned else (image.height, image.width)

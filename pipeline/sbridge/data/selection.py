@@ -16,7 +16,7 @@ def _split(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Time = int | float | str
 TEXT_OPTIONS = ("delimiter", "decimal", "header", "encoding")
-FORMAT_OPTIONS = ("rep", "size", *TEXT_OPTIONS)  # each means something to some formats only
+FORMAT_OPTIONS = ("rep", "size", "crop", *TEXT_OPTIONS)  # each means something to some formats only
 
 
 def is_spatial(shape: Sequence[int]) -> bool:
@@ -43,6 +43,7 @@ class Selection(BaseModel):
     key: str | None = None
     drop_incomplete: bool = False
     size: int | None = Field(default=None, ge=1, le=4096)
+    crop: int | None = Field(default=None, ge=1, le=4096)
 
     # These settle a CSV file that is ambiguous. Unset, they are worked out from the file.
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
@@ -106,6 +107,7 @@ class Schema(BaseModel):
     condition_width: int = 0
     covariates: tuple[Covariate, ...] = ()
     treated: int = 0
+    resized: bool = False  # whether images came in other sizes
 
     @property
     def width(self) -> int:

@@ -67,6 +67,7 @@ class Source(ABC):
     names: Sequence[str] = ()  # the columns that --columns and --ignore choose among
     options: tuple[str, ...] = ()  # those of FORMAT_OPTIONS that it reads
     gapless = False  # whether no value can be missing
+    ragged = False  # whether rows differ in shape, and so are read one at a time
     named = False  # whether the user named its features
     key: str | None = None  # the column that pairs rows unless another is named
     schema: Schema

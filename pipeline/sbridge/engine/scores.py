@@ -129,5 +129,5 @@ class Scorer:
         self, model: Model, direction: Direction, rows: Rows, steps: int, noise: float = 1
     ) -> np.ndarray:
         stream = torch_stream(self._device, self._problem.recipe.seed, "scores", direction)
-        sampling = Sampling(steps, noise=noise, clean=self._problem.is_images)
+        sampling = Sampling(steps, noise=noise, clean=self._problem.is_pictures)
         return transport(model, direction, rows, sampling, stream)[0]

@@ -94,7 +94,7 @@ class Given:
     def selection(self, bridge: Bridge) -> Selection:
         fitted = Selection(**bridge.header["selection"])
         if self.source is not None:
-            names = ["rep", "key", "size", "weights"]
+            names = ["rep", "key", "size", "crop", "weights"]
             names += ["by", "start", "end", "control"] * (self.target is None)
             fitted = Selection(**{name: getattr(fitted, name) for name in names})
         asked = bridge.selection(self.options)

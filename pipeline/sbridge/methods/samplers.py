@@ -61,7 +61,8 @@ class Journey(NamedTuple):
         grid = self.grid
         clean = self.sampling.clean and grid[-1] == 1
         wanted, found = {*self.sampling.stops, *(grid[-2:] if clean else ())}, {0.0: self.x}
-        found |= {t: leave(x, t) for t, x in zip(grid[1:], states, strict=True) if t in wanted}
+        walked = zip(grid[1 : len(grid) - clean], states, strict=not clean)
+        found |= {t: leave(x, t) for t, x in walked if t in wanted}
         if clean:
             t = grid[-2]
             found[1.0] = found[t] + (1 - t) * self.drift(found[t], t)
@@ -90,6 +91,10 @@ class Sampler:
 
     def __call__(self, journey: Journey) -> States:
         return (self.own if journey.sampling.noise == 1 else self.other)(journey)
+
+    def in_basis(self, noise: float) -> bool:
+        """Whether its noise is added in the base's basis."""
+        return (self.own if noise == 1 else self.other) in (_heun, _mixed)
 
 
 def _heun(j: Journey) -> States:

@@ -21,6 +21,7 @@ from sbridge.errors import InputError, refuse_first
 from sbridge.model.leg import Leg, Request
 from sbridge.model.placing import Placed, needs_float64, place
 from sbridge.model.route import Mean, Route, Task
+from sbridge.model.sizes import sized
 from sbridge.model.timeline import MOST_TIMES, TWO_ENDS, Timeline, timeline_in
 from sbridge.plan.job import Job, selection_settings
 from sbridge.settings import validate
@@ -107,9 +108,13 @@ class Bridge:
         count = draws if draws is not None else MEAN_DRAWS if mean else 1
         level = float(not ode) if noise is None else noise
         request = (Mean if mean else Request)(reverse, clock, count, steps, level, seed)
+        plain = (draws, steps, noise) == (None, None, None) and not clock
+        if mean and plain and len(self.route.legs) == 1 and self.problem.predicts_mean:
+            request = Mean(reverse, steps=1)
         self._check(request, out)
         asked = {name: value for name, value in selection.items() if value is not None}
-        schema, chosen = self.problem.schema, self.selection(asked)
+        chosen = self.selection(asked)
+        x, schema = sized(x, self.problem, chosen, asked)
         placed = place(x, schema, self.timeline, chosen, asked, condition, reverse)
         data = placed.data
         self._require_moving(placed, request, time)
@@ -253,7 +258,7 @@ class Bridge:
     def selection(self, options: Mapping[str, Any]) -> Selection:
         """The choice of rows and columns that `options` make in a new input."""
         fitted = Selection(**self.header["selection"])
-        inherited = {"data": {"by": fitted.by, "size": fitted.size, "control": fitted.control}}
+        inherited = {"data": {x: getattr(fitted, x) for x in ("by", "size", "crop", "control")}}
         if unknown := options.keys() - Selection.model_fields.keys():
             raise InputError(f"There is no option {min(unknown)} here.")
         return validate(Job, inherited, selection_settings(options)).data

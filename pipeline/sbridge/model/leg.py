@@ -1,8 +1,9 @@
 """One fitted bridge on arrays in the data's units, and on the reference's own clock."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from sbridge.engine.scores import LANDMARKS
 from sbridge.engine.transport import piece_rows, transport
 from sbridge.errors import InputError, RunError, refuse_first
 from sbridge.methods.samplers import Sampling
+from sbridge.model.panels import Corner, by_panels, noise_at
 from sbridge.plan.defaults import reference_of
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
@@ -83,6 +85,26 @@ class Leg:
 
     def move(self, rows: Rows, request: Request, chunk: int = 0) -> np.ndarray:
         """The rows at each time, (draws, times, n, *shape). `chunk` tells apart a file's parts."""
+        problem, seed = self.problem, request.seed if request.noise else 0  # the flow is fixed
+        if rows.values.shape[1:] == problem.schema.shape:
+            streams = partial(torch_stream, self._device, seed, "translate", chunk)
+            return self._carry(rows, request, chunk, self._model, streams)
+
+        def panel(x: np.ndarray, model: Model, corner: Corner) -> np.ndarray:
+            laid = (corner, model, problem.sampler.in_basis(request.noise), self._device)
+            streams = partial(noise_at, *laid, seed, "translate", chunk)
+            return self._carry(rows.holding(x), request, chunk, model, streams)
+
+        return by_panels(rows.values, self._model, 1, self._device, panel)
+
+    def _carry(
+        self,
+        rows: Rows,
+        request: Request,
+        chunk: int,
+        model: Model,
+        streams: Callable[[int], torch.Generator],
+    ) -> np.ndarray:
         problem, direction = self.problem, request.direction
         weights = [self._reference.weights(t) for t in request.times or [direction.clock(1)]]
         stiffness = math.ceil(max(request.noise, 1) ** 2)  # more noise needs a stronger pull back
@@ -90,18 +112,16 @@ class Leg:
             request.steps or 2 * problem.recipe.sampler.steps * stiffness,
             tuple(direction.clock(b / (a + b)) for a, b in weights),
             request.noise,
-            clean=problem.is_images,
+            clean=problem.is_pictures or (problem.is_images and request.steps == 1),
         )
         x, frame, (start, finish) = rows.values, problem.frame, direction.ends
-        seed = request.seed if request.noise else 0  # the flow gives one fixed answer
-        ties = numpy_stream(seed, "ties", chunk)
+        ties = numpy_stream(request.seed if request.noise else 0, "ties", chunk)
         starts, rest = frame.split(start, Rows.join([rows] * request.draws), ties)
         pieces = math.ceil(len(starts) / piece_rows(self._device, problem.bridged.width))
 
         def carried(piece: int) -> np.ndarray:
             some = slice(len(starts) * piece // pieces, len(starts) * (piece + 1) // pieces)
-            stream = torch_stream(self._device, seed, "translate", chunk, piece)
-            return transport(self._model, direction, starts[some], sampling, stream)
+            return transport(model, direction, starts[some], sampling, streams(piece))
 
         states = np.concatenate(side_by_side(carried, pieces, self._device), 1)
         if not np.isfinite(states).all():

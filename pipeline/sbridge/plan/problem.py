@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from sbridge.core.paths import Interpolant
 from sbridge.data.selection import Schema
 from sbridge.methods.networks import Network, network_named
@@ -20,6 +22,7 @@ from sbridge.spaces.growth import Growth
 from sbridge.spaces.stored import frame_from_json, frame_to_json
 
 MOST_GROUPS = 32
+BLACK_AND_WHITE = ((-1, 1), (0, 1), (0, 255))
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,19 @@ class Problem:
 
     @property
     def is_images(self) -> bool:
-        """Whether rows are treated as images, whose results get a last step with no noise."""
         return self.schema.kind == "image" or as_images(self.recipe, self.schema)
+
+    @property
+    def is_pictures(self) -> bool:
+        """Whether results are for display, and so get a last step with no noise."""
+        span = (np.min(self.inputs["target"]["low"]), np.max(self.inputs["target"]["high"]))
+        return self.schema.kind == "image" or (self.is_images and span in BLACK_AND_WHITE)
+
+    @property
+    def predicts_mean(self) -> bool:
+        """Whether one step to the predicted end stands in for the mean of many dear draws."""
+        noisy = self.sampler.has_path and self.recipe.sigma > 0
+        return self.is_images and noisy and not self.schema.treated
 
     @cached_property
     def interpolant(self) -> Interpolant:
