@@ -114,6 +114,7 @@ def add_recipe(parser: ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="fixes every random draw (default: 0)")
     add("--rounds", type=int, metavar="N", help="how many rounds (default: chosen)")
     add("--paired", action="store_true", help="row i goes with row i; images go by name")
+    add("--latent", metavar="MODEL", help="bridge the latents of a pretrained autoencoder")
     add("--pairs", metavar="FILE", help="the row numbers of a few known pairs, for feedback")
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sbridge.core.gaussian import bridge_gain, diagonal_gain
 
+LARGEST_ROTATED = 1024  # features; above this a base is diagonal, because rotating costs d² a row
 FLAT = 1e-3  # a variance below this counts as none, where the data's is about 1
 
 

@@ -60,10 +60,8 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _is_deep(image: Image.Image) -> bool:
-    return (
-        image.mode.startswith("I")
-        or (any(";16" in str(tile[3]) for tile in image.tile)
-        and (image.format != "BMP"))
+    return image.mode.startswith("I") or (
+        any(";16" in str(tile[3]) for tile in image.tile) and (image.format != "BMP")
     )
 
 

@@ -24,7 +24,8 @@ MOST_BLOCKS = 1024  # past this, blocks grow instead
 
 def block_count(problem: Problem, end: str) -> int:
     rows = problem.inputs[end]["rows"] - problem.recipe.held_out
-    size = 4 * rows * (problem.bridged.width + problem.schema.condition_width)
+    width = problem.schema.width // 4 if problem.latent else problem.bridged.width
+    size = 4 * rows * (width + problem.schema.condition_width)
     return min(math.ceil(size / BLOCK_BYTES), MOST_BLOCKS, max(rows // 32, 1))
 
 
@@ -36,23 +37,32 @@ def hold_out(recipe: Recipe, end: str, data: Dataset) -> tuple[np.ndarray, np.ra
 
 def ingest(run: Run, problem: Problem, end: str, data: Dataset) -> None:
     """Write "data-END" and then "held-END", whose record so marks the end as complete."""
-    shape, width = problem.bridged.shape, problem.bridged.width
     blocks = block_count(problem, end)
+    for index, arrays in enumerate(blocks_of(run, problem, end, data, blocks)):
+        run.shards.write(*home_of(end, index, blocks), arrays, {})
+
+
+def home_of(end: str, index: int, blocks: int) -> tuple[str, int]:
+    return (f"data-{end}", index) if index < blocks else (f"held-{end}", 0)
+
+
+def blocks_of(
+    run: Run, problem: Problem, end: str, data: Dataset, blocks: int
+) -> Iterator[dict[str, np.ndarray]]:
+    """The arrays of each training block, and then of the held-out rows."""
+    shape, width = problem.bridged.shape, problem.bridged.width
     held, rng = hold_out(problem.recipe, end, data)
     if end == "source" and problem.growth is not None:
         data = problem.growth.grown(data)
     if problem.frame.basis is not None:
         keep_whole(run, end, data, held, rng)
-    for index, table in enumerate(_dealt(problem, end, data, held, rng)):
+    for table in _dealt(problem, end, data, held, blocks, rng):
         arrays = {"x": table[:, :width].reshape(-1, *shape)}
         if problem.schema.condition_width:
             arrays["condition"] = table[:, width : width + problem.schema.condition_width]
         if table.shape[1] > width + problem.schema.condition_width:
             arrays["weight"] = table[:, -1]
-        if index < blocks:
-            run.shards.write(f"data-{end}", index, arrays, {})
-        else:
-            run.shards.write(f"held-{end}", 0, arrays, {})
+        yield arrays
 
 
 def ingest_known(run: Run, problem: Problem, end: str, rows: Rows) -> None:
@@ -62,10 +72,15 @@ def ingest_known(run: Run, problem: Problem, end: str, rows: Rows) -> None:
 
 
 def _dealt(
-    problem: Problem, end: str, data: Dataset, held: np.ndarray, rng: np.random.Generator
+    problem: Problem,
+    end: str,
+    data: Dataset,
+    held: np.ndarray,
+    blocks: int,
+    rng: np.random.Generator,
 ) -> Iterator[np.ndarray]:
     """The rows dealt at random into a table a block, then the held-out table, by way of a file."""
-    recipe, frame, blocks = problem.recipe, problem.frame, block_count(problem, end)
+    recipe, frame = problem.recipe, problem.frame
     with tempfile.TemporaryFile() as spill:
         first, bounds = 0, []
         for chunk in data.chunks():

@@ -37,7 +37,7 @@ def _parent(problem: Problem, setting: str, location: str, shared: tuple[str, ..
     changes = [
         f"its {key} is {before[key]}, not {after[key]}"
         for key in after
-        if key.startswith((*shared, "scale")) and before[key] != after[key]
+        if key.startswith((*shared, "scale", "latent")) and before[key] != after[key]
     ]
     prints = [{end: x["fingerprint"] for end, x in p.inputs.items()} for p in (theirs, problem)]
     if prints[0] != prints[1]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sbridge.engine.model import LARGEST_ROTATED, Model
+from sbridge.core.base import LARGEST_ROTATED
+from sbridge.engine.model import Model
 from sbridge.engine.transport import piece_rows
 from sbridge.plan.images import CACHED_BYTES, lanes, rounds_ahead
 from sbridge.plan.job import Deployment

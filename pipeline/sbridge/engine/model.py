@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from sbridge.core.base import GaussianBase
+from sbridge.core.base import LARGEST_ROTATED, GaussianBase
 from sbridge.core.direction import Direction
 from sbridge.core.drift import Drift
 from sbridge.core.randomness import derive
@@ -18,7 +18,6 @@ from sbridge.plan.problem import Problem
 
 Arrays = dict[str, np.ndarray]
 AVERAGE = "average/"  # a checkpoint's tensors under this prefix are all that sampling needs
-LARGEST_ROTATED = 1024  # features; above this a base is diagonal, because rotating costs d² a row
 
 
 class Model(nn.Module):

@@ -13,6 +13,7 @@ from sbridge.core.randomness import numpy_stream, torch_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.anchor import gap_noise, marginal_gap
 from sbridge.engine.hardware import Hardware
+from sbridge.engine.latents import PIXELS, encode_block
 from sbridge.engine.model import AVERAGE, Model
 from sbridge.engine.smoothed import SmoothedRows
 from sbridge.engine.transport import transport
@@ -41,6 +42,8 @@ class Simulator:
         self, generation: Generation, index: int, weights: Mapping[str, np.ndarray] | None = None
     ) -> Record:
         """Commit one shard. `weights` are those of its version; by default they are read."""
+        if generation.kind in PIXELS:
+            return encode_block(self._run, self._problem, self._hardware, generation, index)
         began, recipe = time.perf_counter(), self._problem.recipe
         position = (recipe.seed, generation.name, index)
         rng, facts = numpy_stream(*position), {}

@@ -166,8 +166,9 @@ def from_run(bridge: Bridge, n: int, seed: int) -> dict[str, End]:
             ends[end] = End(held[:n], known, known)
             continue
         count = min(real.count(end), most_rows(problem, MOMENT_ROWS))
-        known = problem.frame.leave(end, real.draw(end, count, rng))
-        ends[end] = End(problem.frame.leave(end, real.held_out(end, rng)[:n]), known, known)
+        known = real.draw(end, min(count, n) if problem.latent else count, rng)
+        held, known = (bridge.leg.restored(end, x) for x in (real.held_out(end, rng)[:n], known))
+        ends[end] = End(held, known, known)
     return ends
 
 

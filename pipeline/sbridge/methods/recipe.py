@@ -124,6 +124,8 @@ class Recipe(Settings):
     """One scale for all features, or each column standardised."""
     preset: Literal["cpu", "gpu"] | None = None
     """Sizes the network and the training for images. Chosen by whether this machine has a GPU."""
+    latent: str | None = None
+    """An autoencoder's name on the Hugging Face Hub, or its folder, to bridge pictures' latents."""
     smoothing: Share = 0.0
     """Multiplies the share of training rows that are drawn from a smoothed law. New fits take 1."""
     held_out: Annotated[int, Field(ge=2)] = AUTO

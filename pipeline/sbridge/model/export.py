@@ -75,7 +75,7 @@ def _kept(run: Run, wanted: str | None) -> str:
 
 def _pairs(run: Run, problem: Problem, generation: str) -> Iterator[pa.Table]:
     """A table for each shard, in the data's units."""
-    schema, frame = problem.schema, problem.frame
+    schema, frame = problem.bridged if problem.latent else problem.schema, problem.frame
     for index in run.shards.committed(generation):
         shard, columns = run.shards.read(generation, index), {}
         for end, key in (("source", "x0"), ("target", "x1")):

@@ -57,6 +57,7 @@ class Leg:
         self.problem, self._device = Problem.from_header(header), hardware.device
         self._model = Model(self.problem).load(tensors).on(hardware).eval()
         self._reference = reference_of(self.problem.recipe)
+        self._coding = hardware.device, hardware.precision
 
     def check(self, request: Request) -> None:
         """Refuse what this model cannot do."""
@@ -95,7 +96,8 @@ class Leg:
             streams = partial(noise_at, *laid, seed, "translate", chunk)
             return self._carry(rows.holding(x), request, chunk, model, streams)
 
-        return by_panels(rows.values, self._model, 1, self._device, panel)
+        factor = problem.latent.factor if problem.latent else 1
+        return by_panels(rows.values, self._model, factor, self._device, panel)
 
     def _carry(
         self,
@@ -115,6 +117,10 @@ class Leg:
             clean=problem.is_pictures or (problem.is_images and request.steps == 1),
         )
         x, frame, (start, finish) = rows.values, problem.frame, direction.ends
+        if problem.latent and start in problem.inputs:
+            rows = rows.holding(problem.latent.encode(x, *self._coding))
+        elif problem.latent:  # the rows are noise, and any of it will do
+            rows = rows.holding(np.resize(x, (len(x), *problem.bridged.shape)))
         ties = numpy_stream(request.seed if request.noise else 0, "ties", chunk)
         starts, rest = frame.split(start, Rows.join([rows] * request.draws), ties)
         pieces = math.ceil(len(starts) / piece_rows(self._device, problem.bridged.width))
@@ -126,14 +132,23 @@ class Leg:
         states = np.concatenate(side_by_side(carried, pieces, self._device), 1)
         if not np.isfinite(states).all():
             raise RunError("Some translated rows are not finite. Are the rows in the fit's units?")
-        out = np.empty((request.draws, len(weights), *x.shape), rows.values.dtype)
+        out = np.empty((request.draws, len(weights), *x.shape), x.dtype)
         for index, (a, b) in enumerate(weights):
             stop = sampling.stops[index]
             moved = frame.between(a, b, frame.lifted(states[index]), rest)
             if stop == 1:
                 moved = frame.support(finish).settle(moved, self._landmarks(finish, request.noise))
-            out[:, index] = x if stop == 0 else moved.reshape(-1, *x.shape)
+            out[:, index] = x if stop == 0 else self._decoded(moved).reshape(-1, *x.shape)
         return out
+
+    def _decoded(self, x: np.ndarray) -> np.ndarray:
+        latent = self.problem.latent
+        return latent.decode(x, self.problem.schema.shape[0], *self._coding) if latent else x
+
+    def restored(self, end: str, rows: Rows) -> Rows:
+        """Rows of the run's copy of an end, in the data's form."""
+        rows = self.problem.frame.leave(end, rows)
+        return rows.holding(self._decoded(rows.values))
 
     def _landmarks(self, end: str, noise: float) -> np.ndarray | None:
         """Between those of the flow and those at the fit's noise, if the last round is done."""
@@ -151,6 +166,8 @@ class Leg:
         and each end's space maps it. Itô's formula gives the rest.
         """
         frame, recipe = self.problem.frame, self.problem.recipe
+        if self.problem.latent:
+            raise InputError("This model's drift acts on latents, so pictures have none.")
         if not self.problem.sampler.has_path:
             raise InputError(f"{recipe.method} goes by way of pure noise, so it has no one drift.")
         if self.problem.method.drift.sees_origin == (origin is None):

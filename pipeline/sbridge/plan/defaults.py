@@ -53,16 +53,18 @@ def resolve(
         "reference.kind": "brownian",
         "reference.schedule": (1.0,),
         "network.shared": False,
-        "train.optimiser": "muon"
-        if (given.network.kind or ("unet" if images else "mlp")) == "mlp"
-        else "adamw",
+        "train.optimiser": "muon" if (given.network.kind or "mlp") == "mlp" else "adamw",
         "network.potential": method.schedule.coupled,
         "train.reverse": len(rows) == 2 or bool(method.schedule.lessons),
         "coupling.start": "paired" if given.paired else method.starts[0].name,
         "coupling.warmup": (0.3 if images else 0.6) if method.schedule.lessons else 1,
         "coupling.phases": 8,
         "coupling.anchor": 0.5,
-        **(for_images(given, method, schema, n) if images else _for_vectors(schema, n)),
+        **(
+            for_images(given, method, schema, n, frame.finest)
+            if images
+            else _for_vectors(schema, n)
+        ),
         **network_named(given.network.kind or "mlp").settings(method, n),
         **method.settings,
         **({"coupling.warmup": 0} if given.init.weights and method.schedule.lessons else {}),
@@ -71,7 +73,9 @@ def resolve(
         "held_out": held,
     }
     spread = frame.unit / math.sqrt(reference_of(validate(Recipe, chosen)).eps)
-    sigma = spread * (unpaired_sigma(schema) if images and not given.paired else SIGMA)
+    sigma = spread * SIGMA
+    if images and not given.paired:
+        sigma = spread * unpaired_sigma(validate(Recipe, chosen), schema, frame.finest, len(rows))
     if not images and len(rows) == 2 and chosen["coupling.start"] == "ot":
         sigma = spread * least_noise(frame, schema.width, n)
     chosen = {"sigma": 0 if method.noise is False else float(f"{sigma:.6g}"), **chosen}

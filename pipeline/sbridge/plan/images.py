@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from sbridge.core.base import LARGEST_ROTATED
 from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
 from sbridge.methods.networks import network_named
@@ -19,6 +20,9 @@ SHARD_CELLS = 3 * 2**17  # that a GPU simulates in more time than a shard's requ
 BLOCK_VALUES = 2**24  # a side in an optimal transport problem
 CACHED_BYTES = (2**27, 2**33)  # of the input that a simulator keeps: by default, and for GPUs
 LANES = 4
+SMOOTH = 0.3  # a typical frequency's share of the spread: 0.2 in photographs, 0.4 up in digits
+REDRAWING = 400  # samples a value, with which noise may be as strong as a typical frequency
+LEAST_SIGMA = 0.05
 
 
 def as_images(given: Recipe, schema: Schema) -> bool:
@@ -27,7 +31,11 @@ def as_images(given: Recipe, schema: Schema) -> bool:
 
 def require_images(recipe: Recipe, schema: Schema) -> None:
     """Refuse what only images can take."""
-    asked = {"network.kind=unet": recipe.network.kind == "unet", "train.flip": recipe.train.flip}
+    asked = {
+        "network.kind=unet": recipe.network.kind == "unet",
+        "train.flip": recipe.train.flip,
+        "network.spectral": recipe.network.spectral,
+    }
     for name, given in asked.items():
         if given and not is_spatial(schema.shape):
             raise InputError(
@@ -46,12 +54,22 @@ def rounds_ahead(recipe: Recipe) -> int:
     return max(recipe.coupling.lag, 1) + 1
 
 
-def unpaired_sigma(schema: Schema) -> float:
-    """As a share of the spread. Noise must blur shapes, and it averages out over their pixels."""
-    return (schema.width / SMALL_IMAGE) ** (1 / 8)
+def unpaired_sigma(recipe: Recipe, schema: Schema, detail: float, ends: int) -> float:
+    """As a share of the spread, where `detail` is a typical frequency's spread.
+
+    The most is what blurs shapes, since noise averages out over their pixels. But what it drowns
+    must be drawn again, and a network learns to draw only with many samples for each value.
+    """
+    most = (schema.width / SMALL_IMAGE) ** (1 / 8)
+    if not recipe.network.spectral or ends == 1:
+        return most
+    samples = recipe.train.steps * recipe.train.batch * recipe.rounds
+    return min(max(detail * math.sqrt(samples / schema.width / REDRAWING), LEAST_SIGMA), most)
 
 
-def for_images(given: Recipe, method: Method, schema: Schema, n: int) -> dict[str, Any]:
+def for_images(
+    given: Recipe, method: Method, schema: Schema, n: int, detail: float
+) -> dict[str, Any]:
     preset = given.preset or "cpu"
     samples, chosen = (_for_gpus if preset == "gpu" else _for_cpus)(given, schema.shape, n)
     batch = given.train.batch or chosen["train.batch"]
@@ -67,10 +85,15 @@ def for_images(given: Recipe, method: Method, schema: Schema, n: int) -> dict[st
         a_round = max(a_round, min(held, ROUND_CELLS / cells))
     rounds = max(10 if given.paired else 20, math.ceil(samples / a_round))
     block = min(n, max(BLOCK_VALUES // schema.width, 32), 1024 if method.schedule.lessons else 256)
+    photographs = schema.kind == "image" and detail < SMOOTH
     chosen |= {
         "preset": preset,
         "rounds": rounds,
         "network.kind": "unet",
+        "network.spectral": given.paired or photographs or schema.width > LARGEST_ROTATED,
+        "train.optimiser": "muon"
+        if preset == "cpu" and given.network.kind in (None, "unet")
+        else "adamw",
         "train.steps": max(samples // (batch * rounds), 1),
         "coupling.block": block,
     }

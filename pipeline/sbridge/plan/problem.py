@@ -19,6 +19,7 @@ from sbridge.plan.images import as_images
 from sbridge.plan.rounds import Round, schedule
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.growth import Growth
+from sbridge.spaces.latent import Autoencoder
 from sbridge.spaces.stored import frame_from_json, frame_to_json
 
 MOST_GROUPS = 32
@@ -34,12 +35,14 @@ class Problem:
     frame: Frame
     inputs: Mapping[str, Mapping[str, Any]]
     growth: Growth | None = None
+    latent: Autoencoder | None = None
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
         recipe, schema = Recipe(**header["recipe"]), Schema(**header["schema"])
+        latent = Autoencoder(**header["autoencoder"]) if "autoencoder" in header else None
         growth = Growth.from_json(header["growth"]) if "growth" in header else None
-        return cls(recipe, schema, frame_from_json(header["frame"]), header["inputs"], growth)
+        return cls(recipe, schema, frame_from_json(header["frame"]), header["inputs"], growth, latent)
 
     def to_header(self) -> dict[str, Any]:
         return {
@@ -47,11 +50,14 @@ class Problem:
             "schema": self.schema.model_dump(mode="json"),
             "frame": frame_to_json(self.frame),
             "inputs": self.inputs,
+            **({"autoencoder": vars(self.latent)} if self.latent else {}),
         } | ({} if self.growth is None else {"growth": self.growth.to_json()})
 
     @property
     def bridged(self) -> Schema:
         """The form of a row in the frame, which networks and shards have."""
+        if self.latent:
+            return self.schema.model_copy(update={"shape": self.latent.shape(self.schema.shape)})
         return self.frame.bridged(self.schema)
 
     @property
@@ -74,7 +80,8 @@ class Problem:
     def is_pictures(self) -> bool:
         """Whether results are for display, and so get a last step with no noise."""
         span = (np.min(self.inputs["target"]["low"]), np.max(self.inputs["target"]["high"]))
-        return self.schema.kind == "image" or (self.is_images and span in BLACK_AND_WHITE)
+        shown = self.schema.kind == "image" or (self.is_images and span in BLACK_AND_WHITE)
+        return shown and not self.latent
 
     @property
     def predicts_mean(self) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sbridge.core.spectral import typical_spread
 from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
 from sbridge.spaces.curve import Curve, bulk, strays
@@ -127,6 +128,9 @@ def choose(
         unit = 1.0 if scale == "columns" else _rms(spreads)
         by = np.where(spreads > 0, spreads, 1) if scale == "columns" else np.array(unit)
         spaces = {end: Space(np.asarray(each.values.mean), by) for end, each in surveys.items()}
+        if is_spatial(schema.shape):
+            entered = (spaces[end].enter(each.sample.values) for end, each in surveys.items())
+            frame = replace(frame, finest=max(map(typical_spread, entered)))
         return scale or "shared", _holding(frame, spaces, unit)
 
     ends = {end: Columns(each) for end, each in surveys.items()}

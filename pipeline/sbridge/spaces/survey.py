@@ -55,7 +55,7 @@ class Survey:
     low: np.ndarray
     high: np.ndarray
     fingerprint: str
-    sample: Rows  # of bounded size; empty for images
+    sample: Rows  # of bounded size
 
 
 def survey(data: Dataset) -> Survey:
@@ -95,5 +95,6 @@ def survey(data: Dataset) -> Survey:
 def _sampled(data: Dataset) -> np.ndarray:
     """Row numbers that no seed changes, so that fits of the same data share their frame."""
     most = min(max(SAMPLE_VALUES // data.schema.width, 1024), SAMPLE_ROWS, data.rows)
-    count = 0 if is_spatial(data.schema.shape) else most
+    few = min(max(SAMPLE_VALUES // 4 // data.schema.width, 4), most)
+    count = few if is_spatial(data.schema.shape) else most
     return np.sort(numpy_stream("survey").choice(data.rows, count, replace=False))

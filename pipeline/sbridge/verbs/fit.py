@@ -13,6 +13,7 @@ from sbridge.engine.executor import Executor, LocalExecutor
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.engine.ingest import ingest, ingest_known
 from sbridge.engine.inherit import copy_couplings, inherited_model, require_inheritable
+from sbridge.engine.latents import ingest_latents
 from sbridge.engine.loop import Loop
 from sbridge.engine.model import Model
 from sbridge.engine.rows import DamagedData
@@ -217,22 +218,25 @@ def _continue(
         with driving(run), _executor(run, deployment) as executor:
             try:
                 if run.version() is None:
-                    _begin(run, problem, inputs())
+                    _begin(run, problem, inputs(), executor)
                 _train(run, _planned(run, problem), deployment, executor, mirror)
             except DamagedData as damage:
                 log.warning("%s Copying the input again.", damage)
                 try:
-                    _copy_inputs(run, problem, inputs())
+                    _copy_inputs(run, problem, inputs(), executor)
                 except InputError as error:
                     raise RunError(f"{damage} {error}") from None
                 _train(run, _planned(run, problem), deployment, executor, mirror)
 
 
-def _copy_inputs(run: Run, problem: Problem, prepared: Prepared) -> None:
+def _copy_inputs(run: Run, problem: Problem, prepared: Prepared, executor: Executor) -> None:
     for end, rows in prepared.known.items():
         ingest_known(run, problem, end, rows)
     for end, data in prepared.ends.items():
-        ingest(run, problem, end, data)
+        if problem.latent:
+            ingest_latents(run, problem, end, data, executor.simulate)
+        else:
+            ingest(run, problem, end, data)
     if problem.recipe.init.couplings:
         copy_couplings(run, problem.recipe.init.couplings)
     with limited_threads(1):  # so that the driver's core count cannot change a bit
@@ -243,8 +247,8 @@ def _planned(run: Run, problem: Problem) -> list[Round]:
     return schedule(problem.recipe.but(run.record(0).get("choices", {})), run.totals())
 
 
-def _begin(run: Run, problem: Problem, prepared: Prepared) -> None:
-    _copy_inputs(run, problem, prepared)
+def _begin(run: Run, problem: Problem, prepared: Prepared, executor: Executor) -> None:
+    _copy_inputs(run, problem, prepared, executor)
     with limited_threads(1):
         parent = problem.recipe.init.weights
         model = inherited_model(problem, parent) if parent else initial_model(run, problem)

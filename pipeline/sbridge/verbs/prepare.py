@@ -28,6 +28,7 @@ from sbridge.settings import (
 from sbridge.spaces.choice import choose
 from sbridge.spaces.survey import survey
 from sbridge.storage.run import Run
+from sbridge.verbs.latent import in_latents
 from sbridge.verbs.preset import with_preset
 
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -106,9 +107,10 @@ def prepare(
     for data in ends.values():
         data.source.retain()  # it is surveyed here, and then copied into the run
     surveys = {end: survey(data) for end, data in ends.items()}
-    scale, frame = choose(schema, surveys, job.scale, job.sigma, job.paired)
+    latent, inner, seen = in_latents(job, schema, surveys)
+    scale, frame = choose(inner, seen, job.scale, job.sigma, job.paired)
     rows = [each.rows for each in surveys.values()]
-    recipe = resolve(with_preset(job, schema).asked(), frame.bridged(schema), rows, frame, scale)
+    recipe = resolve(with_preset(job, schema).asked(), frame.bridged(inner), rows, frame, scale)
     paths = {"source": job.source, "target": job.target or (job.source if target is None else None)}
     inputs = {
         end: {
@@ -122,7 +124,7 @@ def prepare(
         for end, each in surveys.items()
     }
     known = known_pairs(ends["source"], ends["target"], job.data.key, pairs) if semi_paired else ()
-    problem = Problem(recipe, schema, frame, inputs)
+    problem = Problem(recipe, schema, frame, inputs, latent)
     return Prepared(job, problem, ends, dict(zip(ends, known, strict=False)))
 
 
