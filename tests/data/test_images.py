@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -33,6 +34,7 @@ def test_pixels_and_names_survive_and_only_the_output_is_clipped(tmp_path):
     (path / "._a.png").write_text("stray")
     data = opened(path)
     assert (data.rows, data.schema.kind, data.schema.shape) == (2, "image", (3, 4, 6))
+    assert data.notes[-1].endswith("skipped 1 other files: notes.txt")
     np.testing.assert_allclose(values(data)[0], PIXELS.transpose(2, 0, 1) / 127.5 - 1, atol=1e-6)
     data.write(tmp_path / "same", shifted(data, 0))
     np.testing.assert_array_equal(Image.open(tmp_path / "same/a.png"), PIXELS)
@@ -68,11 +70,54 @@ def test_grey_stays_grey_unless_the_other_end_has_colour(tmp_path):
     assert values(open_ends(grey, colour, Selection())[0]).shape == (1, 3, 4, 6)
 
 
-def test_exif_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("suffix", ["tif", "webp", "bmp"])
+def test_other_formats_come_back_unchanged(tmp_path, suffix):
+    (tmp_path / "in").mkdir()
+    Image.fromarray(PIXELS).save(tmp_path / f"in/a.{suffix}", lossless=True)
+    data = opened(tmp_path / "in")
+    data.write(tmp_path / "out", shifted(data, 0))
+    np.testing.assert_array_equal(Image.open(tmp_path / f"out/a.{suffix}"), PIXELS)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("shape", [(4, 6), (4, 6, 3), (3, 5, 3)])
+def test_sixteen_bits_are_kept(tmp_path, suffix, shape):
+    levels = np.random.default_rng(0).integers(2**16, size=shape, dtype=np.uint16)
+    (tmp_path / "in").mkdir()
+    imagecodecs.imwrite(tmp_path / f"in/a.{suffix}", levels)
+    data = opened(tmp_path / "in")
+    data.write(tmp_path / "out", shifted(data, 0))
+    np.testing.assert_array_equal(imagecodecs.imread(tmp_path / f"out/a.{suffix}"), levels)
+
+
+def test_stacks_and_floats_are_refused_by_name(tmp_path):
+    path, image = folder(tmp_path / "a", x_tif=np.ones((4, 4), "f4")), Image.fromarray(PIXELS)
+    with pytest.raises(InputError, match=r"x\.tif holds numbers with no fixed black"):
+        opened(path)
+    image.save(path / "x.tif", save_all=True, append_images=[image])
+    with pytest.raises(InputError, match=r"x\.tif holds several pictures"):
+        opened(path)
+
+
+def test_the_crops_of_a_pair_show_the_same_places(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(256, size=(*size, 3), dtype=np.uint8) for size in ((20, 30), (16, 9)))
+    a = folder(tmp_path / "a", x_png=x, y_png=y)
+    b = folder(tmp_path / "b", x_bmp=255 - x, y_png=255 - y)
+    source, target = map(values, open_ends(a, b, Selection(crop=8), paired=True))
+    assert source.shape[1:] == (3, 8, 8) and len(np.unique(source, axis=0)) == len(source) > 30
+    np.testing.assert_allclose(source, -target, atol=1e-6)
+    with pytest.raises(InputError, match=r"y\.png in .* is 9 x 16, which is less than --crop 10"):
+        opened(a, crop=10)
+    assert values(opened(a, crop=10, size=12)).shape[1:] == (3, 10, 10)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_exif_rotation_is_applied(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
     path = folder(tmp_path / "in", a_png=PIXELS)
-    Image.fromarray(np.rot90(PIXELS)).save(path / "b.png", exif=exif)
+    Image.fromarray(np.rot90(PIXELS)).save(path / f"b.{suffix}", exif=exif)
     np.testing.assert_array_equal(*values(opened(path)))
 
 

@@ -20,8 +20,11 @@ JOBS = Path(__file__).parents[2] / "jobs"
 PLAIN = Space(np.array(0.0), np.array(1.0))
 
 
-def recipe_for(shape, rows, asked):
-    schema, frame = Schema(kind="image", shape=shape), Frame(PLAIN, PLAIN, PLAIN, 0.5)
+def recipe_for(shape, rows, asked, detail=1.0):
+    schema, frame = (
+        Schema(kind="image", shape=shape),
+        Frame(PLAIN, PLAIN, PLAIN, 0.5, finest=detail),
+    )
     return resolve(asked, schema, [rows, rows], frame, "shared")
 
 
@@ -44,6 +47,57 @@ def test_folders_translate_both_ways_under_their_names(tmp_path, squares, tiny_f
         pixels = np.stack([Image.open(out / file.name) for file in folder.iterdir()])
         assert pixels.shape == (24, 9, 7, 3)
         assert (pixels.mean() < 128) == reverse
+
+
+def smooth(n, shape, seed=0, blur=1.5):
+    """Gaussian fields whose channels go together."""
+    z = np.random.default_rng(seed).standard_normal((n, *shape), np.float32)
+    return gaussian_filter(z + z[:, :1], (0, 0, blur, blur))
+
+
+def test_fields_take_the_targets_spectrum_and_keep_its_variance(tiny_fit):
+    source, target = smooth(100, (2, 24, 24), 0, 3), smooth(100, (2, 24, 24), 1, 0.3)
+    bridge = tiny_fit(source, target, {"train.lr": 1e-6, "sampler.steps": 1}, rounds=2, sigma=2)
+    moved = bridge.translate(source)
+    for measure in (np.var, lambda x: np.diff(x).var(), lambda x: np.diff(x, axis=1).var()):
+        assert measure(moved) == pytest.approx(measure(target), rel=0.05)
+
+
+def test_a_mean_keeps_a_real_pattern_and_drops_a_chance_one(tiny_fit):
+    x, hill = smooth(24, (1, 36, 36)), np.linspace(-3, 3, 36, dtype=np.float32)
+    tensors = tiny_fit(x, x + hill, rounds=1, scale="shared").tensors
+    flat, sloped = (tensors[f"average/drifts.0.base.mean{i}"].reshape(36, 36) for i in (0, 1))
+    assert np.ptp(flat) == 0
+    assert np.corrcoef(sloped.mean(0), hill)[0, 1] > 0.99 and sloped.std() > 1
+
+
+def test_the_mean_of_a_paired_fit_beats_its_linear_start_and_its_draws(squares, tiny_fit):
+    clean = squares(300, (1, 8, 8))
+    noisy = clean + np.random.default_rng(0).normal(0, 0.6, clean.shape).astype(np.float32)
+    settings = {"train.steps": 60, "train.batch": 32, "network.width": 16}
+    linear, trained = (
+        tiny_fit(noisy[50:], clean[50:], each, paired=True, rounds=2)
+        for each in ({"train.lr": 1e-9}, settings)
+    )
+    start, mean, draw = (
+        psnr(bridge.translate(noisy[:50], mean=mean), clean[:50])
+        for bridge, mean in ((linear, True), (trained, True), (trained, False))
+    )
+    assert start > psnr(noisy[:50], clean[:50]) + 2
+    assert mean > start + 2 and mean > draw
+
+
+def test_sigma_for_photographs_grows_with_the_budget():
+    digits, short, long = (
+        recipe_for(shape, 4000, asked, detail)
+        for shape, asked, detail in [
+            ((1, 14, 14), {}, 0.6),
+            ((3, 32, 32), {}, 0.2),
+            ((3, 32, 32), {"preset": "gpu"}, 0.2),
+        ]
+    )
+    assert (digits.network.spectral, short.network.spectral) == (False, True)
+    assert 2 * short.sigma < long.sigma < digits.sigma / 2
 
 
 @pytest.mark.parametrize("method", ["i2sb", "ddbm"])
@@ -80,7 +134,9 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(tmp_path, squares, tiny_f
     np.testing.assert_equal(tiny_fit(*ends, run=tmp_path / "run").tensors, whole.tensors)
 
 
-@pytest.mark.parametrize("setting", [{"network.kind": "unet"}, {"train.flip": True}])
+@pytest.mark.parametrize(
+    "setting", [{"network.kind": "unet"}, {"train.flip": True}, {"network.spectral": True}]
+)
 def test_vectors_refuse_what_needs_images(setting):
     with pytest.raises(sbridge.InputError, match=r"needs rows of shape \(channels, height, width"):
         recipe_for((6,), 100, setting)

@@ -69,6 +69,10 @@ class Drift(nn.Module, ABC):
         """The variance of the data that the network's output is scaled to."""
         return (self.base.var0 + self.base.var1) / 2
 
+    def shade(self) -> Tensor | None:
+        """A scale by coordinate for the network and its errors. It moves no loss's minimum."""
+        return None
+
     @torch.no_grad()
     def at(self, t: Tensor) -> Instant:
         """For times t (..., groups, 1, 1)."""

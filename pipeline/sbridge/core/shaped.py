@@ -6,6 +6,10 @@ from torch import Tensor, nn
 from sbridge.core.base import GaussianBase
 from sbridge.core.drift import CLOCK_SIZE, Drift, Instant
 from sbridge.core.paths import Interpolant
+from sbridge.core.spectral import SpectralBase
+import os
+
+WHITENING, FAINTEST = float(os.environ.get("G", 0.7)), float(os.environ.get("FL", 0.01))
 
 
 def input_shape(shape: tuple[int, ...], sees_origin: bool) -> tuple[int, ...]:
@@ -35,17 +39,28 @@ class ShapedDrift(Drift):
         """One for all: a size by coordinate of the basis would smear the network's pixels."""
         return super().size().mean()
 
+    def shade(self) -> Tensor | None:
+        """Photographs are so smooth that, unless it is evened out, only their blurs are learned."""
+        if not isinstance(self.base, SpectralBase):
+            return None
+        floor = FAINTEST + self.interpolant.eps
+        return ((super().size() + floor) / (self.size() + floor)) ** (WHITENING / 2)
+
     def residual(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
         base, t = self.base, at.t
         condition, origin, told = self._parts(context)
         mean0, mean1 = base.means(condition, origin)
         mean, times = torch.lerp(mean0, mean1, t), self.interpolant.warp(t).expand(*y.shape[:2], 1)
+        shade = self.shade()
+        evened = y if shade is None else y / shade
         with self.mixed_precision(y.device):
-            state, guess = base.unrotate(torch.stack([y, y * (base.gain / base.stretch(t))]))
-            views = [state + mean, guess + mean1] + ([] if origin is None else [origin])
+            state, guess = base.unrotate(torch.stack([evened, y * (base.gain / base.stretch(t))]))
+            views = [state + mean if shade is None else state, guess + mean1] + (
+                [] if origin is None else [origin]
+            )
             x = torch.cat([view.to(self.precision) for view in views], -1).view(-1, *self.shape)
             inner = base.rotate(self.body(x, times.flatten(), told).reshape(y.shape))
-        return self.scaled(inner, y * at.normaliser, at)
+        return self.scaled(inner if shade is None else inner * shade, y * at.normaliser, at)
 
     def _parts(self, context: Tensor | None) -> tuple[Tensor | None, ...]:
         """The condition, the origin, and what the body is told: the condition and the flag."""

@@ -115,4 +115,5 @@ class Batches:
         z = torch.randn(whole, generator=stream, device=pairs.device)[:, ours]
         y, target = path.point_and_target(start, finish, t, z)
         target.addcmul_(y, self._drift.base.slope(t), value=-1)
-        return y, t, context, target, path.weight(t) / (recipe.train.batch * self._width)
+        weight, shade = path.weight(t) / (recipe.train.batch * self._width), self._drift.shade()
+        return y, t, context, target, weight if shade is None else weight / shade**2
