@@ -23,7 +23,13 @@ def squares():
 @pytest.fixture
 def tiny_fit():
     def fit(source, target=None, set=None, **options):
-        options = {"rounds": 3, "mlflow": "off", "device": "cpu", "preset": "cpu"} | options
+        options = {
+            "rounds": 3,
+            "mlflow": "off",
+            "device": "cpu",
+            "preset": "cpu",
+            "threads": 1,
+        } | options
         return sbridge.fit(source, target, set=TINY | (set or {}), **options)
 
     return fit

@@ -36,8 +36,8 @@ def write(folder, pictures):
 def denoiser(tmp_path_factory):
     root, clean = tmp_path_factory.mktemp("crops"), [picture(90, 70 + i, i) for i in range(4)]
     ends = write(root / "noisy", map(noisy, clean)), write(root / "clean", clean)
-    small = {"train.steps": 60, "network.width": 16, "train.batch": 16, "held_out": 4}
-    return sbridge.fit(*ends, paired=True, crop=16, rounds=2, device="cpu", set=small)
+    small = {"train.steps": 100, "network.width": 16, "train.batch": 16, "held_out": 4}
+    return sbridge.fit(*ends, paired=True, crop=16, rounds=2, device="cpu", threads=1, set=small)
 
 
 @given(st.integers(1, 4), SIDES, SIDES)

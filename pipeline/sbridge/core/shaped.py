@@ -7,9 +7,8 @@ from sbridge.core.base import GaussianBase
 from sbridge.core.drift import CLOCK_SIZE, Drift, Instant
 from sbridge.core.paths import Interpolant
 from sbridge.core.spectral import SpectralBase
-import os
 
-WHITENING, FAINTEST = float(os.environ.get("G", 0.7)), float(os.environ.get("FL", 0.01))
+WHITENING, FAINTEST = float(__import__("os").environ.get("G", 1)), 0.002
 
 
 def input_shape(shape: tuple[int, ...], sees_origin: bool) -> tuple[int, ...]:

@@ -92,7 +92,12 @@ class Images(Source):
             )
         size = (side, side) if side else next(iter(own))
         channels = 1 if all(each.grey for each in self.facts) else 3
-        return Schema(kind="image", shape=(channels, *size), resized=set(own) != {size})
+        return Schema(
+            kind="image",
+            shape=(channels, *size),
+            resized=set(own) != {size},
+            cropped=bool(selection.crop),
+        )
 
     def adopt(self, schema: Schema, selection: Selection) -> list[str]:
         if schema.kind != "image":

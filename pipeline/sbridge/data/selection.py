@@ -108,6 +108,7 @@ class Schema(BaseModel):
     covariates: tuple[Covariate, ...] = ()
     treated: int = 0
     resized: bool = False  # whether images came in other sizes
+    cropped: bool = False  # whether they are parts of larger ones
 
     @property
     def width(self) -> int:

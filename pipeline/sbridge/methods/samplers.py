@@ -14,6 +14,7 @@ from sbridge.core import samplers
 from sbridge.core.drift import Given
 from sbridge.core.mixture import MixtureDrift
 from sbridge.core.randomness import normal_like
+from sbridge.core.shaped import ShapedDrift
 from sbridge.methods.recipe import Recipe
 
 CHURN = 0.33  # DDBM's default
@@ -117,7 +118,20 @@ def _posterior(j: Journey) -> States:
 
 def _hybrid(j: Journey) -> States:
     variance, churn = j.drift.drift.interpolant.variance, CHURN * j.sampling.noise
-    return j.kept(samplers.hybrid(j.drift, j.x, j.grid, variance, j.stream, churn))
+    drift, grid = j.drift, j.grid
+
+    def ending_exactly() -> Iterator[Tensor]:
+        """An image's faint frequencies make the base's drift too steep to ask for at the end."""
+        x = j.x
+        for x in samplers.hybrid(drift, j.x, grid[:-1], variance, j.stream, churn):
+            yield x
+        y = drift.enter(x, grid[-2])
+        (y,) = samplers.heun(drift.residual, y, grid[-2:], j.variance, j.stream, drift.growth)
+        yield drift.leave(y, grid[-1])
+
+    if isinstance(drift.drift, ShapedDrift) and len(drift.drift.shape) == 3:
+        return j.kept(ending_exactly())
+    return j.kept(samplers.hybrid(drift, j.x, grid, variance, j.stream, churn))
 
 
 def exact(j: Journey) -> States:

@@ -110,6 +110,8 @@ class Leg:
         problem, direction = self.problem, request.direction
         weights = [self._reference.weights(t) for t in request.times or [direction.clock(1)]]
         stiffness = math.ceil(max(request.noise, 1) ** 2)  # more noise needs a stronger pull back
+        if problem.is_images and not problem.is_pictures:  # their variance counts, as vectors' does
+            stiffness *= problem.sampler.effort
         sampling = Sampling(
             request.steps or 2 * problem.recipe.sampler.steps * stiffness,
             tuple(direction.clock(b / (a + b)) for a, b in weights),

@@ -30,8 +30,8 @@ def sized(
     if not isinstance(source, Images):
         found = source.describe(selection, []).shape
         shape = found if is_spatial(found) and found[0] == shape[0] else shape
-    elif selection.crop or not (size or schema.resized):
-        shape = (shape[0], *source.keep_whole(selection.size if selection.crop else None))
+    elif schema.cropped or not (size or schema.resized):
+        shape = (shape[0], *source.keep_whole(selection.size if schema.cropped else None))
     elif size:
         shape = (shape[0], size, size)
     return source, schema.model_copy(update={"shape": shape})

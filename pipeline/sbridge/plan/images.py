@@ -42,6 +42,8 @@ def require_images(recipe: Recipe, schema: Schema) -> None:
                 f"{name} needs rows of shape (channels, height, width), not {schema.shape}. "
                 "Leave it out, or reshape the array."
             )
+    if schema.cropped and not recipe.network.spectral:
+        raise InputError("--crop needs network.spectral and a network for images. Leave one out.")
 
 
 def lanes(recipe: Recipe) -> int:
@@ -85,12 +87,12 @@ def for_images(
         a_round = max(a_round, min(held, ROUND_CELLS / cells))
     rounds = max(10 if given.paired else 20, math.ceil(samples / a_round))
     block = min(n, max(BLOCK_VALUES // schema.width, 32), 1024 if method.schedule.lessons else 256)
-    photographs = schema.kind == "image" and detail < SMOOTH
+    photographs = (schema.kind == "image" and detail < SMOOTH) or schema.cropped or given.latent
     chosen |= {
         "preset": preset,
         "rounds": rounds,
         "network.kind": "unet",
-        "network.spectral": given.paired or photographs or schema.width > LARGEST_ROTATED,
+        "network.spectral": given.paired or bool(photographs) or schema.width > LARGEST_ROTATED,
         "train.optimiser": "muon"
         if preset == "cpu" and given.network.kind in (None, "unet")
         else "adamw",

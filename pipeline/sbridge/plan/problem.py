@@ -42,7 +42,9 @@ class Problem:
         recipe, schema = Recipe(**header["recipe"]), Schema(**header["schema"])
         latent = Autoencoder(**header["autoencoder"]) if "autoencoder" in header else None
         growth = Growth.from_json(header["growth"]) if "growth" in header else None
-        return cls(recipe, schema, frame_from_json(header["frame"]), header["inputs"], growth, latent)
+        return cls(
+            recipe, schema, frame_from_json(header["frame"]), header["inputs"], growth, latent
+        )
 
     def to_header(self) -> dict[str, Any]:
         return {

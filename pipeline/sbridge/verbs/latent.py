@@ -24,8 +24,8 @@ def in_latents(
     faults = {
         "--latent needs grey or RGB pictures, with values from -1 to 1.": not pictures
         or extreme > 1.5,
-        "--latent does not go with feedback or scale. Leave one out.": job.scale
-        not in (None, "shared")
+        "--latent does not go with feedback, --unbalanced or scale. Leave one out.": job.unbalanced
+        or job.scale not in (None, "shared")
         or method_named(job.method).semi_paired,
     }
     refuse_first(faults)

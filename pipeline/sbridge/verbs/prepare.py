@@ -124,7 +124,7 @@ def prepare(
         for end, each in surveys.items()
     }
     known = known_pairs(ends["source"], ends["target"], job.data.key, pairs) if semi_paired else ()
-    problem = Problem(recipe, schema, frame, inputs, latent)
+    problem = Problem(recipe, schema, frame, inputs, latent=latent)
     return Prepared(job, problem, ends, dict(zip(ends, known, strict=False)))
 
 
