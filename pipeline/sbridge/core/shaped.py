@@ -8,7 +8,7 @@ from sbridge.core.drift import CLOCK_SIZE, Drift, Instant
 from sbridge.core.paths import Interpolant
 from sbridge.core.spectral import SpectralBase
 
-WHITENING, FAINTEST = float(__import__("os").environ.get("G", 1)), 0.002
+FAINTEST = 0.002  # of the mean variance; a frequency under it is not magnified further
 
 
 def input_shape(shape: tuple[int, ...], sees_origin: bool) -> tuple[int, ...]:
@@ -43,7 +43,7 @@ class ShapedDrift(Drift):
         if not isinstance(self.base, SpectralBase):
             return None
         floor = FAINTEST + self.interpolant.eps
-        return ((super().size() + floor) / (self.size() + floor)) ** (WHITENING / 2)
+        return ((super().size() + floor) / (self.size() + floor)).sqrt()
 
     def residual(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
         base, t = self.base, at.t

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from sbridge.data.files import reading
 from sbridge.errors import InputError
@@ -29,7 +29,7 @@ class Facts(NamedTuple):
 
 
 @contextmanager
-def _opened(path: Path, name: str) -> Iterator[Image.Image]:
+def _opened(path: Path, name: str) -> Iterator[ImageFile.ImageFile]:
     with (
         reading(name, "an image"),
         warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
@@ -59,10 +59,9 @@ def _orientation(image: Image.Image) -> int:
     return int(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith("I") or (
-        any(";16" in str(tile[3]) for tile in image.tile) and (image.format != "BMP")
-    )
+def _is_deep(image: ImageFile.ImageFile) -> bool:
+    packed = image.format == "BMP"  # whose 16 bits hold a whole pixel
+    return not packed and (image.mode[0] == "I" or ";16" in str([tile[3] for tile in image.tile]))
 
 
 def decode(path: Path, name: str, channels: int, size: Size) -> np.ndarray:
@@ -91,7 +90,7 @@ def _deep_planes(image: Image.Image, path: Path, channels: int) -> list[Image.Im
         return [ImageOps.exif_transpose(image).convert("F")]
     import imagecodecs
 
-    x = imagecodecs.imread(path, codec=str(image.format).lower()).astype(np.float32)
+    x: np.ndarray = imagecodecs.imread(path, codec=str(image.format).lower()).astype(np.float32)
     x = x if x.shape[-1] == len(image.getbands()) or x.shape[-1] == 2 else np.moveaxis(x, 0, -1)
     if x.shape[-1] in (2, 4):
         x = WHITE + (x[..., :-1] - WHITE) * (x[..., -1:] / WHITE)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -83,12 +83,12 @@ def by_panels(
         weights.append(fades([factor * at for at in starts[-1]], factor * sizes[-1]).numpy())
     large = Enlarged(model, *sizes)
 
-    def place(corner: Corner) -> tuple[slice, ...]:
+    def place(corner: Corner) -> tuple[Any, ...]:
         spans = zip(corner, sizes, strict=True)
-        return tuple(slice(factor * at, factor * (at + size)) for at, size in spans)
+        return (..., *(slice(factor * at, factor * (at + size)) for at, size in spans))
 
     def panel(corners: list[Corner], index: int) -> np.ndarray:
-        return move(x[..., *place(corners[index])], large, corners[index])
+        return move(x[place(corners[index])], large, corners[index])
 
     out = None
     for top, down in zip(starts[0], weights[0], strict=True):
@@ -97,5 +97,5 @@ def by_panels(
         if out is None:
             out = np.zeros((*found[0].shape[:-2], *x.shape[2:]), x.dtype)
         for corner, part, across in zip(corners, found, weights[1], strict=True):
-            out[..., *place(corner)] += part * np.outer(down, across)
+            out[place(corner)] += part * np.outer(down, across)
     return cast(np.ndarray, out)[..., :height, :width]

@@ -7,6 +7,7 @@ from sbridge.core.base import LARGEST_ROTATED
 from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
 from sbridge.methods.networks import network_named
+from sbridge.methods.own import is_own
 from sbridge.methods.recipe import Recipe
 from sbridge.methods.table import Method
 
@@ -21,8 +22,9 @@ BLOCK_VALUES = 2**24  # a side in an optimal transport problem
 CACHED_BYTES = (2**27, 2**33)  # of the input that a simulator keeps: by default, and for GPUs
 LANES = 4
 SMOOTH = 0.3  # a typical frequency's share of the spread: 0.2 in photographs, 0.4 up in digits
-REDRAWING = 400  # samples a value, with which noise may be as strong as a typical frequency
-LEAST_SIGMA = 0.05
+REDRAWING = 800  # samples a value, with which noise may be as strong as a typical frequency
+RATES = {"adamw": 3e-3, "muon": 1e-2}
+LEAST_SIGMA = 0.03
 
 
 def as_images(given: Recipe, schema: Schema) -> bool:
@@ -93,15 +95,14 @@ def for_images(
         "rounds": rounds,
         "network.kind": "unet",
         "network.spectral": given.paired or bool(photographs) or schema.width > LARGEST_ROTATED,
-        "train.optimiser": "muon"
-        if preset == "cpu" and given.network.kind in (None, "unet")
-        else "adamw",
         "train.steps": max(samples // (batch * rounds), 1),
         "coupling.block": block,
     }
     if preset == "gpu" and given.coupling.shard is None:
         pairs = (given.train.steps or chosen["train.steps"]) * batch / IMAGE_USES
         chosen["coupling.shards"] = math.ceil(pairs * method.schedule.ways * cells / SHARD_CELLS)
+    if chosen["network.spectral"] and method.schedule.lessons and preset == "cpu":
+        chosen["coupling.warmup"] = 0.7  # a small network's own pairs pass its flaws on
     if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:
@@ -122,12 +123,16 @@ def _for_cpus(given: Recipe, shape: tuple[int, ...], n: int) -> tuple[int, dict[
     width = min(32 * math.ceil(shape[0] * patch**2 / 32), 512)
     cost = max(math.prod(shape[1:]) / patch**2 * width**2 / SMALL_NETWORK, 1)
     samples = min(max(200 * n, 60_000), 500_000) / math.sqrt(cost)
+    optimiser = given.asked().get(
+        "train.optimiser", "adamw" if is_own(given.network.kind or "") else "muon"
+    )
     return round(samples), {
         "network.width": width,
         "network.depth": 1,
         "network.patch": patch,
-        "train.batch": 64 if cost < 2 else 32,
-        "train.lr": 3e-3 * min(32 / (given.network.width or width), 1),
+        "train.batch": 64 if cost < 8 else 32,
+        "train.optimiser": optimiser,
+        "train.lr": RATES[optimiser] * min(32 / (given.network.width or width), 1),
     }
 
 
@@ -141,4 +146,5 @@ def _for_gpus(given: Recipe, shape: tuple[int, ...], n: int) -> tuple[int, dict[
         "train.accumulate": math.gcd(given.train.batch or batch, 1 if small else 2),
         "train.lr": 4e-4 if small else 2e-4,
         "train.average": 0.999,
+        "train.optimiser": "adamw",
     }
