@@ -1,5 +1,6 @@
 """What the ends' laws settle of the plan. Version 0's record keeps it, so a resume plans alike."""
 
+import logging
 from typing import Any
 
 from sbridge.engine.smoothed import SmoothedRows
@@ -7,6 +8,8 @@ from sbridge.methods.couplings import COPULA, OT
 from sbridge.methods.table import first_coupling
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
+
+log = logging.getLogger(__name__)
 
 ON_OT = {"coupling.start", "coupling.block", "coupling.pool"}
 IDLE = {"train.steps": 1, "train.lr": 1e-12, "coupling.shards": 1, "coupling.shard": 1024}
@@ -25,4 +28,6 @@ def choices(run: Run, problem: Problem) -> dict[str, Any]:
     )
     # Between Gaussians the base is the bridge, and training could only add noise to it.
     idle = all(end.is_gaussian for end in ends) and not tuned
+    if idle:
+        log.info("Both ends look Gaussian, so their bridge needs no training (--rounds insists).")
     return {"coupling.start": COPULA.name} | (IDLE if idle else {})

@@ -36,17 +36,18 @@ class Smoother(NamedTuple):
 
 
 def fit_laws(run: Run, problem: Problem) -> None:
-    """Write "data-law-END": a shard for each condition, if those are few enough to be groups."""
+    """Write "data-law-END": a shard for each condition, if those are few, and a note of them."""
     if problem.recipe.smoothing:
         with ThreadPoolExecutor() as threads:
             found = list(
                 threads.map(partial(_laws, RealRows(run, problem), problem), problem.inputs)
             )
+        listed = {}
         for end, laws in zip(problem.inputs, found, strict=True):
-            for index, (key, (law, share)) in enumerate(laws.items()):
-                run.shards.write(
-                    f"data-law-{end}", index, law.arrays(), {"condition": key, "share": share}
-                )
+            listed[end] = [(key, share) for key, (_, share) in laws.items()]
+            for index, (law, _) in enumerate(laws.values()):
+                run.shards.write(f"data-law-{end}", index, law.arrays(), {})
+        run.note("laws", listed)
 
 
 def _laws(real: RealRows, problem: Problem, end: str) -> dict[Key, Smoother]:
@@ -91,12 +92,13 @@ class SmoothedRows(RealRows):
     @cached_property
     def laws(self) -> dict[str, dict[Key, Smoother]]:
         """For each end, those of its conditions that have one."""
+        listed = self._run.notes("laws").get("laws", {})
         return {
             end: {
-                tuple(record["condition"]): Smoother(
-                    Smoothing.from_arrays(self._cached(f"data-law-{end}", index)), record["share"]
+                tuple(key): Smoother(
+                    Smoothing.from_arrays(self._cached(f"data-law-{end}", i)), share
                 )
-                for index, record in self._run.shards.committed(f"data-law-{end}").items()
+                for i, (key, share) in enumerate(listed.get(end, ()))
             }
             for end in Direction.FORWARD.ends
         }
