@@ -73,15 +73,16 @@ def test_a_model_of_crops_restores_pictures_at_their_own_sizes(denoiser, tmp_pat
         denoiser.translate(folder, tmp_path / "out.npy")
 
 
-@pytest.mark.parametrize("way", [{}, {"ode": True}])
-def test_panels_leave_no_seams(denoiser, monkeypatch, way):
+@pytest.mark.parametrize("method", ["augmented", "i2sb"])
+def test_panels_share_their_noise_and_so_leave_no_seams(method, tmp_path, tiny_fit, monkeypatch):
+    clean = [picture(60, 60, i) for i in range(3)]
+    ends = write(tmp_path / "a", map(noisy, clean)), write(tmp_path / "b", clean)
+    bridge = tiny_fit(*ends, {"train.lr": 1e-9}, method=method, paired=True, crop=16, rounds=1)
     x = noisy(picture(140, 150, 9))[None, None] / 127.5 - 1
-    whole, other = (denoiser.translate(x, steps=3, seed=seed) for seed in (0, 1))
-    whole = denoiser.translate(x, steps=3, **way)
+    whole, other = (bridge.translate(x, seed=seed) for seed in (0, 1))
     monkeypatch.setattr(panels, "PANEL", 64)
-    error = (denoiser.translate(x, steps=3, **way) - whole)[0, 0] ** 2
-    assert error.any()
-    assert max(error.mean(0).max(), error.mean(1).max()) < np.mean((other - whole) ** 2)
+    error = (bridge.translate(x) - whole)[0, 0] ** 2
+    assert 0 < max(error.mean(0).max(), error.mean(1).max()) < np.mean((other - whole) ** 2) / 5
 
 
 def test_size_is_obeyed_or_refused(tmp_path, tiny_fit):

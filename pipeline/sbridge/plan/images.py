@@ -23,7 +23,9 @@ CACHED_BYTES = (2**27, 2**33)  # of the input that a simulator keeps: by default
 LANES = 4
 SMOOTH = 0.3  # a typical frequency's share of the spread: 0.2 in photographs, 0.4 up in digits
 REDRAWING = 800  # samples a value, with which noise may be as strong as a typical frequency
-RATES = {"adamw": 3e-3, "muon": 1e-2}
+# Muon's steps never shrink, so without a strong decay a U-Net's weights grow until it diverges.
+RATES, DECAYS = {"adamw": 3e-3, "muon": 6e-3}, {"adamw": 0.01, "muon": 0.7}
+POOL_VALUES = 2**25  # a side, in a small fit's OT pairs
 LEAST_SIGMA = 0.03
 
 
@@ -103,6 +105,7 @@ def for_images(
         chosen["coupling.shards"] = math.ceil(pairs * method.schedule.ways * cells / SHARD_CELLS)
     if chosen["network.spectral"] and method.schedule.lessons and preset == "cpu":
         chosen["coupling.warmup"] = 0.7  # a small network's own pairs pass its flaws on
+        chosen["coupling.pool"] = max(min(samples // 16, POOL_VALUES // schema.width) // block, 1)
     if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:
@@ -132,6 +135,7 @@ def _for_cpus(given: Recipe, shape: tuple[int, ...], n: int) -> tuple[int, dict[
         "network.patch": patch,
         "train.batch": 64 if cost < 8 else 32,
         "train.optimiser": optimiser,
+        "train.weight_decay": DECAYS[optimiser],
         "train.lr": RATES[optimiser] * min(32 / (given.network.width or width), 1),
     }
 
