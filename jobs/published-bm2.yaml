@@ -5,6 +5,7 @@ target: data/target.npy
 run: runs/published-bm2
 method: bm2
 rounds: 250
+smoothing: 0
 network:
   width: 768
   depth: 2  # after the first layer
@@ -13,6 +14,7 @@ network:
 train:
   steps: 200
   batch: 1000
+  optimiser: adamw
   lr: 1.0e-4
   average: 0.999
 coupling:

@@ -5,6 +5,7 @@ target: data/target.npy
 run: runs/published-imf
 method: imf
 rounds: 250
+smoothing: 0
 network:
   width: 768
   depth: 2  # after the first layer
@@ -12,6 +13,7 @@ network:
 train:
   steps: 100  # a phase gives both directions' steps to one
   batch: 1000
+  optimiser: adamw
   lr: 1.0e-4
   average: 0.999
 coupling:
