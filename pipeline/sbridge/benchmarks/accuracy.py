@@ -36,6 +36,7 @@ class Options:
     rows: int = 100_000
     quick: bool = False
     data: Path | None = None
+    out: Path = Path("runs/bench")
     fit: dict[str, Any] = field(default_factory=dict)
 
     def path(self, what: str) -> Path:

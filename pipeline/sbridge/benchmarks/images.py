@@ -1,149 +1,166 @@
-"""Default fits on folders of MNIST digits, scored on every fifth image, which no fit sees.
+"""Default fits on photographs, beside CycleGAN and Pix2Pix with the same CPU seconds."""
 
-`mnist` is a CSV file with no header: 784 pixels from 0 to 255, then the label.
-"""
-
-import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
-from torch import nn
 from torch.nn import functional as F
 
-from sbridge.data.inputs import open_one
-from sbridge.data.selection import Selection
+from sbridge.benchmarks.accuracy import Options, Row
+from sbridge.benchmarks.gans import cyclegan, pix2pix
+from sbridge.core.spectral import SpectralBase
+from sbridge.data.containers import open_source
+from sbridge.data.images import Images
+from sbridge.data.selection import Schema, Selection
 from sbridge.errors import InputError
-from sbridge.metrics import frechet_distance, kernel_distance, psnr
-from sbridge.reporting.pictures import MOST_IMAGES, image_grid, png
+from sbridge.evaluation.realism import MODEL, feature_map
+from sbridge.metrics import kernel_distance, psnr
+from sbridge.model.bridge import Bridge
 from sbridge.verbs.fit import fit
 
-Row = dict[str, Any]
-SIDE, BLUR = 28, 2.0  # pixels
-JUDGE_STEPS = 1200
+SIDE, CROPS, TESTED = 32, 4000, 300
+SHOWN, ZOOM, LABEL = 12, 2, 90  # pictures across a grid, their enlargement, and a label's width
 
 
-def unpaired(mnist: str | Path, grids: Path | None = None, size: int = 14) -> list[Row]:
-    """Digits 0-4 to 5-9, by BM² and by bridge matching on independent pairs with the same sigma.
-
-    A small network, trained on the same training images, judges classes and gives the features.
-    """
-    images, labels, tested = _digits(mnist)
-    rows, shown = [], {}
-    with tempfile.TemporaryDirectory() as name:
-        parts = {"A": labels < 5, "B": labels >= 5}
-        for end, chosen in parts.items():
-            _write(Path(name, f"train{end}"), images[chosen & ~tested])
-            _write(Path(name, f"test{end}"), images[chosen & tested])
-        train_a, train_b, shown["0-4"], real = (
-            _read(Path(name, folder), size) for folder in ("trainA", "trainB", "testA", "testB")
-        )
-        known = np.concatenate([labels[chosen & ~tested] for chosen in parts.values()])
-        judge = _judge(np.concatenate([train_a, train_b]), known)
-
-        def scores(x: np.ndarray) -> Row:
-            ours, theirs = (judge[:-1](torch.tensor(z)).numpy() for z in (x, train_b))
-            return {
-                "images": len(x),
-                "share_in_5_to_9": float((judge(torch.tensor(x)).argmax(1) >= 5).float().mean()),
-                "frechet": frechet_distance(ours, theirs),
-                "kernel": kernel_distance(ours, theirs),
-            }
-
-        rows += [{"method": "real 5-9", **scores(real)}]
-        rows += [{"method": "unmoved", **scores(shown["0-4"])}]
-        for method, settings in (("bm2", {}), ("bridge-matching", {"train.reverse": False})):
-            shown[method], cost = _translated(Path(name), method, size, set=settings)
-            move = float(np.mean((shown[method] - shown["0-4"]) ** 2))
-            rows.append({"method": method, **scores(shown[method]), "move": move, **cost})
-    _draw(shown, grids, "unpaired")
-    return rows
+def unpaired(options: Options) -> Iterator[Row]:
+    """Realism is the kernel distance to the real test images, over that of the unchanged ones."""
+    train, test = _domains(options.path("an .npz file of two kinds of pictures"))
+    features, names = feature_map(MODEL, (-1, 1)), list(train)
+    a, b = train.values()
+    bridge, seconds = _timed_fit(a, b, options)
+    peers, shown = cyclegan(a, b, seconds), {}
+    seen = {name: features(x) for name, x in test.items()}
+    for back, (start, finish) in enumerate((names, names[::-1])):
+        x = shown[start] = test[start]
+        results = {
+            "bridge": bridge.translate(x, reverse=bool(back)),
+            "bridge --ode": bridge.translate(x, reverse=bool(back), ode=True),
+            "CycleGAN": peers[back](x),
+        }
+        for method, moved in results.items():
+            moved = shown[method + " " * back] = moved.clip(-1, 1)
+            ours, unchanged = (
+                kernel_distance(each, seen[finish]) for each in (features(moved), seen[start])
+            )
+            scores = {"distance": ours / unchanged, "move": float(np.mean((moved - x) ** 2))}
+            yield {"to": finish, "method": method, **scores, "cpu_seconds": seconds}
+    _draw(shown, options.out / "images-unpaired.png")
 
 
-def paired(
-    mnist: str | Path, grids: Path | None = None, methods: Sequence[str] = ("i2sb", "ddbm")
-) -> list[Row]:
-    """4x super-resolution, from a bicubic enlargement, and deblurring, at 28 x 28."""
-    images, _, tested = _digits(mnist)
-    small = F.avg_pool2d(torch.tensor(images), 4)
+def paired(options: Options) -> Iterator[Row]:
+    """Crops from the left three quarters of each photograph train, and crops from the rest test."""
+    photographs = _photographs(options.path("a folder of photographs"))
+    features, rng = feature_map(MODEL, (-1, 1)), np.random.default_rng(0)
     tasks = {
-        "super-resolution": F.interpolate(small, SIDE, mode="bicubic").numpy(),
-        "deblurring": gaussian_filter(images, (0, 0, BLUR, BLUR)),
+        "blur": lambda x: gaussian_filter(x, (0, 1.2, 1.2)),
+        "noise": lambda x: x + 0.2 * rng.standard_normal(x.shape, np.float32),
+        "low-resolution": _coarsened,
     }
-    rows, truth = [], images[tested]
-    for task, degraded in tasks.items():
-        with tempfile.TemporaryDirectory() as name:
-            _write(Path(name, "trainA"), degraded[~tested])
-            _write(Path(name, "trainB"), images[~tested])
-            _write(Path(name, "testA"), degraded[tested])
-            shown = {"input": _read(Path(name, "testA"), SIDE)}
-            before = psnr(shown["input"], truth, 2)
-            for method in methods:
-                shown[method], cost = _translated(Path(name), method, SIDE, paired=True)
-                after = psnr(shown[method], truth, 2)
-                decibels = {"input_psnr": before, "psnr": after, "gain": after - before}
-                rows.append({"task": task, "method": method, **decibels, **cost})
-        _draw(shown | {"truth": truth}, grids, task)
-    return rows
-
-
-def _digits(mnist: str | Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Images from -1 to 1, their labels, and which are for testing."""
-    try:
-        table = np.loadtxt(mnist, np.uint8, delimiter=",", ndmin=2)
-        images = table[:, :-1].reshape(len(table), 1, SIDE, SIDE).astype(np.float32) / 127.5 - 1
-    except (OSError, ValueError) as error:
-        raise InputError(f"{mnist} must hold 784 pixels and a label a line: {error}") from None
-    return images, table[:, -1], np.arange(len(table)) % 5 == 0
-
-
-def _write(folder: Path, images: np.ndarray) -> None:
-    folder.mkdir()
-    for index, pixels in enumerate(np.rint((images.clip(-1, 1) + 1) * 127.5).astype(np.uint8)):
-        Image.fromarray(pixels[0]).save(folder / f"{index:06}.png")
-
-
-def _read(folder: Path, size: int) -> np.ndarray:
-    chunks = open_one(folder, Selection(size=size)).chunks()
-    return np.concatenate([chunk.values for chunk in chunks])
-
-
-def _translated(folder: Path, method: str, size: int, **options: Any) -> tuple[np.ndarray, Row]:
-    """testA as a fit from trainA to trainB writes it, and what the fit took."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    bridge = fit(folder / "trainA", folder / "trainB", method=method, size=size, **options)
-    cost = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
-    bridge.translate(folder / "testA", folder / method)
-    return _read(folder / method, size), {"sigma": bridge.sigma, **cost}
-
-
-def _judge(images: np.ndarray, labels: np.ndarray) -> nn.Sequential:
-    x, y = torch.tensor(images), torch.tensor(labels).long()
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        judge = nn.Sequential(
-            *(nn.Conv2d(1, 24, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(24, 48, 3), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True), nn.Flatten()),
-            *(nn.Dropout(0.3), nn.LazyLinear(64), nn.ReLU(), nn.Linear(64, 10)),
+    for task, degrade in tasks.items():
+        pairs = [np.stack([_in_8_bits(degrade(x)), x]) for x in photographs]
+        parts = [np.split(x, [x.shape[-1] * 3 // 4], -1) for x in pairs]
+        (a, b), (x, truth) = (
+            _crops([each[i] for each in parts], n) for i, n in enumerate((CROPS, TESTED))
         )
-        judge(x[:1])
-        optimiser = torch.optim.AdamW(judge.parameters(), 3e-3)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, JUDGE_STEPS)
-        for rows in torch.randint(len(x), (JUDGE_STEPS, 64)):
-            optimiser.zero_grad()
-            F.cross_entropy(judge(x[rows]), y[rows]).backward()
-            optimiser.step()
-            schedule.step()
-    return judge.eval().requires_grad_(False)
+        bridge, seconds = _timed_fit(a, b, options, paired=True)
+        results = {
+            "input": x,
+            "linear filter": _filtered(a, b, x),
+            "Pix2Pix": pix2pix(a, b, seconds)[0](x),
+            "bridge --mean": bridge.translate(x, mean=True),
+            "bridge": bridge.translate(x),
+        }
+        real = features(truth)
+        for method, found in results.items():
+            scores = {
+                "psnr": psnr(found.clip(-1, 1), truth, 2),
+                "distance": kernel_distance(features(found), real),
+            }
+            yield {"task": task, "method": method, **scores, "cpu_seconds": seconds}
+        _draw(results | {"truth": truth}, options.out / f"images-{task}.png")
 
 
-def _draw(shown: dict[str, np.ndarray], folder: Path | None, name: str) -> None:
-    if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)
-        rows = {title: x[:: max(len(x) // MOST_IMAGES, 1)] for title, x in shown.items()}
-        (folder / f"{name}.png").write_bytes(png(image_grid(rows, (-1, 1))))
+def _timed_fit(a: np.ndarray, b: np.ndarray, options: Options, **more: Any) -> tuple[Bridge, float]:
+    began = time.process_time()
+    bridge = fit(a, b, threads=1, device="cpu", **options.fit, **more)
+    return bridge, time.process_time() - began
+
+
+def _domains(path: Path) -> list[dict[str, np.ndarray]]:
+    """The training and the test images of each kind, from -1 to 1."""
+    try:
+        stored = np.load(path)
+        first, second = (key[:-6] for key in stored.files if key.endswith("_train"))
+        return [
+            {
+                name: stored[f"{name}_{part}"].transpose(0, 3, 1, 2) / np.float32(127.5) - 1
+                for name in (first, second)
+            }
+            for part in ("train", "test")
+        ]
+    except (OSError, ValueError, KeyError, AttributeError):
+        raise InputError(
+            f"{path} must be an .npz file with A_train, A_test, B_train and B_test, for any names "
+            "A and B, each of bytes (images, height, width, channels)."
+        ) from None
+
+
+def _photographs(folder: Path) -> list[np.ndarray]:
+    source = open_source(folder, "the photographs", Selection())
+    if not isinstance(source, Images) or min(min(each.size) for each in source.facts) < 4 * SIDE:
+        raise InputError(f"{folder} must be a folder of photographs, {4 * SIDE} pixels or more.")
+    source.adopt(Schema(kind="image", shape=(3, *source.keep_whole(None))), Selection())
+    return [source.read(slice(row, row + 1))[0] for row in range(source.rows)]
+
+
+def _coarsened(x: np.ndarray) -> np.ndarray:
+    small = F.interpolate(torch.tensor(x)[None], scale_factor=0.25, mode="area")
+    return F.interpolate(small, x.shape[1:], mode="bicubic")[0].numpy()
+
+
+def _in_8_bits(x: np.ndarray) -> np.ndarray:
+    return np.rint((x.clip(-1, 1) + 1) * 127.5) / 127.5 - 1
+
+
+def _crops(pairs: list[np.ndarray], n: int) -> np.ndarray:
+    """(2, n, channels, side, side), from each pair of pictures in turn."""
+    rng, views = (
+        np.random.default_rng(0),
+        [sliding_window_view(x, (SIDE, SIDE), (2, 3)) for x in pairs],
+    )
+    chosen = (views[index % len(views)] for index in range(n))
+    return np.stack(
+        [x[:, :, rng.integers(x.shape[2]), rng.integers(x.shape[3])] for x in chosen], 1
+    )
+
+
+def _filtered(a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The least-squares gain from a to b at each frequency and principal colour, applied to x."""
+    base, (before, after) = (
+        SpectralBase(a.shape[1:], 0),
+        (z.mean((0, 2, 3), keepdims=True) for z in (a, b)),
+    )
+    flat = [torch.tensor(z).flatten(1) for z in (a - before, b - after, x - before)]
+    base.orient(*flat[:2])
+    u, v, w = map(base.rotate, flat)
+    return (
+        base.unrotate(w * (u * v).sum(0) / (u * u).sum(0).clamp(1e-12)).view(x.shape).numpy()
+        + after
+    )
+
+
+def _draw(rows: dict[str, np.ndarray], path: Path) -> None:
+    grid = np.block([list(x[:SHOWN]) for x in rows.values()]).repeat(ZOOM, 1).repeat(ZOOM, 2)
+    levels = np.rint((grid.clip(-1, 1) + 1) * 127.5).astype(np.uint8)
+    page = Image.new("RGB", (LABEL + levels.shape[2], levels.shape[1]), "white")
+    page.paste(Image.fromarray(np.moveaxis(levels, 0, -1).squeeze()), (LABEL, 0))
+    for index, title in enumerate(rows):
+        ImageDraw.Draw(page).text((4, (index + 0.4) * page.height / len(rows)), title, "black")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    page.save(path)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,17 +11,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sbridge.benchmarks import accuracy, climate, few_rows, speed
+from sbridge.benchmarks import accuracy, climate, few_rows, images, speed
 from sbridge.benchmarks.accuracy import Options, Row
 from sbridge.errors import InputError
 
 DEFAULT = ("gaussians", "mixture", "products")
 
 
-def _call(name: str, options: Options, data: str | None = None) -> Iterable[Row]:
+def _call(name: str, options: Options) -> Iterable[Row]:
     module, function = name.split(":")
-    arguments = [options.path(data)] if data else []
-    return getattr(import_module(f"sbridge.benchmarks.{module}"), function)(*arguments)
+    return getattr(import_module(f"sbridge.benchmarks.{module}"), function)()
 
 
 SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
@@ -41,8 +41,8 @@ SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
     "scale": partial(_call, "scale:scale"),
     "soak": partial(_call, "soak:soak"),
     "image-speed": partial(_call, "image_speed:image_speed"),
-    "images-unpaired": partial(_call, "images:unpaired", data="MNIST as a CSV file"),
-    "images-paired": partial(_call, "images:paired", data="MNIST as a CSV file"),
+    "images-unpaired": images.unpaired,
+    "images-paired": images.paired,
 }
 
 
@@ -52,7 +52,7 @@ def bench(names: Sequence[str], options: Options, out: Path, mlflow: str | None)
         raise InputError(f"There is no benchmark {unknown[0]!r}. Choose from: {', '.join(SUITES)}.")
     for name in names or (*DEFAULT, *(["cells"] if options.data else [])):
         path, rows = out / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}.parquet", []
-        for row in SUITES[name](options):
+        for row in SUITES[name](replace(options, out=out)):
             rows.append(row)
             print(
                 f"{name}: " + ", ".join(f"{key} {_shown(value)}" for key, value in row.items()),
