@@ -17,7 +17,7 @@ _HOMES = {
     "submit": "verbs.submit",
     "evaluate": "evaluation.evaluate",
     "report": "verbs.report",
-    "export": "model.export",
+    "export": "verbs.export",
     "trust": "methods.own",
     "InputError": "errors",
     "RunError": "errors",

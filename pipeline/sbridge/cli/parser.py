@@ -74,13 +74,22 @@ def build_parser() -> ArgumentParser:
 
     report = command("report", "write one HTML page of pictures and scores")
     add_evaluation(report)
+    report.add_argument("--basis", metavar="NAME", help="a layout to draw on: X_umap, or x,y")
     report.add_argument("--out", metavar="FILE", help="a new file (default: NAME-report.html)")
     report.add_argument("--mlflow", metavar="URI", help="where to log the page, or off")
 
-    export = command("export", "write a portable model, or cached couplings")
-    export.add_argument("--out", required=True, help="a new folder, or a .parquet for couplings")
-    export.add_argument("--format", help="safetensors (default), mlflow or parquet")
-    export.add_argument("--generation", metavar="NAME", help="which couplings (default: newest)")
+    export = command("export", "write a portable model, cached pairs, or a coupling of real rows")
+    export.add_argument(
+        "source", metavar="SOURCE", nargs="?", help="to couple (default: the fit's)"
+    )
+    export.add_argument("target", metavar="TARGET", nargs="?", help="the rows to couple them with")
+    export.add_argument(
+        "--out",
+        required=True,
+        help="a new folder; .parquet for pairs; .h5ad or .npz for a coupling",
+    )
+    export.add_argument("--format", help="safetensors (default), mlflow, parquet or coupling")
+    export.add_argument("--generation", metavar="NAME", help="which pairs (default: newest)")
     add_bench(command("bench", "measure accuracy and speed: see docs/benchmarks.md", run=False))
     return parser
 
@@ -113,6 +122,7 @@ def add_recipe(parser: ArgumentParser) -> None:
     add("--sigma", type=float, metavar="S", help="the noise, in the data's units (default: chosen)")
     add("--seed", type=int, metavar="N", help="fixes every random draw (default: 0)")
     add("--rounds", type=int, metavar="N", help="how many rounds (default: chosen)")
+    add("--unbalanced", action="store_true", help="learn how mass grows and dies on the way")
     add("--paired", action="store_true", help="row i goes with row i; images go by name")
     add("--latent", metavar="MODEL", help="bridge the latents of a pretrained autoencoder")
     add("--pairs", metavar="FILE", help="the row numbers of a few known pairs, for feedback")

@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import math
 import os
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -38,6 +39,7 @@ def evaluate(
     rows: int | None = None,
     features: str | None = None,
     seed: int = 0,
+    noises: Sequence[float] = (),
     conditions: tuple[Any, Any] = (None, None),
     **selection: Any,
 ) -> dict[str, Any]:
@@ -47,8 +49,8 @@ def evaluate(
     that stand at `time`. `labels` names a column and adds its transition table, from `start` to
     `end` in either order, and `fates` is a file for each row's probabilities. Those are from
     16 `draws`; with no `labels`, the scores are averaged over `draws`. `rows` caps each sample.
-    For images, `features` names the vision model that judges realism, or is "none". The result
-    can be dumped as JSON.
+    For images, `features` names the vision model that judges realism, or is "none". `noises`
+    are multiples of sigma at which to find the fates again. The result can be dumped as JSON.
     """
     model = model if isinstance(model, Bridge) else load(model)
     selection = {name: value for name, value in selection.items() if value is not None}
@@ -74,6 +76,8 @@ def evaluate(
     if holdout is not None:
         leg, at, data = middle_of(model, given, holdout, time)
         ends, middle = ends_of(leg), (at, samples.halves(data, n, seed))
+        if leg.problem.growth:
+            ends = samples.midway(leg, ends, at, seed)
         for direction in _directions(leg):
             name = f"{end_names(leg, given)[direction is Direction.BACKWARD]} to unseen {data.name}"
             found = _averaged([compare(leg, ends, direction, s, embed, middle) for s in seeds])
@@ -91,7 +95,7 @@ def evaluate(
     table = None
     if labels is not None:
         request = Request(draws=draws or DRAWS, seed=seed)
-        table = table_of(model, given, way, labels, request, fates)
+        table = table_of(model, given, way, labels, request, fates, noises)
     standardised = model.problem.recipe.scale in ("columns", "quantiles")
     return {
         "scored": "held-out rows" if source is None else "given rows",

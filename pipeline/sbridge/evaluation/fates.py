@@ -1,8 +1,8 @@
 """What rows become: the labels of the real target rows nearest to their translations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +12,27 @@ from sbridge.data.cells import require_anndata, write_annotated
 from sbridge.data.dataset import Dataset
 from sbridge.data.files import TABLES, publishing, refuse_existing, suffix_of
 from sbridge.data.names import without
+from sbridge.data.rows import Rows
 from sbridge.data.table_output import write_tables
 from sbridge.errors import InputError
-from sbridge.evaluation.samples import most_rows
+from sbridge.evaluation.nearest import Nearest, some, weights_of
+from sbridge.evaluation.samples import MOST_VALUES
 from sbridge.model.bridge import Bridge
 from sbridge.model.leg import Request
 from sbridge.model.placing import Placed
 
-NEIGHBOURS = 5
-TARGET_ROWS, ROWS_A_LABEL = 20_000, 300
+TARGET_ROWS, ROWS_A_LABEL, ROWS_A_SIGMA = 20_000, 300, 200
 MOST_LABELS, MOST_DRAWS = 200, 1000
 DRAWS_AT_ONCE = 4
+DECIDED = 0.9
 MISSING = "(none)"
+
+
+class Fates(NamedTuple):
+    """Each row's probability (n, k) of each fate, and its growth on the way there."""
+
+    shares: np.ndarray
+    growth: np.ndarray
 
 
 def require_writable(out: str) -> None:
@@ -41,65 +50,62 @@ def transitions(
     column: str,
     request: Request,
     out: str | None,
+    noises: Sequence[float] = (),
 ) -> dict[str, Any]:
     """The share of each source label's translations that land on each target label.
 
     With `out`, every source row is translated and its own shares are written there. Otherwise
-    a sample of each label is enough.
+    a sample of each label is enough. `noises` are multiples of sigma to try on a few rows.
     """
     source, rng = placed.data, numpy_stream(request.seed, "fates")
-    starts, origin = _labels(source, column)
-    fates, landing = _labels(target, column)
+    (starts, origin), (fates, landing) = labels_of(source, column), labels_of(target, column)
+    before, after = _shares(source, origin), _shares(target, landing)
     if out is None:
         members = (rng.permutation(np.flatnonzero(origin == i)) for i in range(len(starts)))
         chosen = np.sort(np.concatenate([rows[:ROWS_A_LABEL] for rows in members]))
-        source, origin = replace(source, keep=source.indices()[chosen]), origin[chosen]
-    chosen = np.sort(rng.permutation(target.rows)[: most_rows(model.problem, TARGET_ROWS)])
-    target = replace(target, keep=target.indices()[chosen])
-    shares = _shares(
-        model,
-        Placed(source, placed.starts[: source.rows]),
-        target,
-        landing[chosen],
-        len(fates),
-        request,
-    )
-    counts, totals = np.bincount(origin), np.zeros((len(starts), len(fates)))
-    weight = np.ones(source.rows) if source.weight is None else source.weight[source.indices()]
-    np.add.at(totals, origin, weight[:, None] * shares)
+        source, origin = some(source, chosen), origin[chosen]
+    most = min(TARGET_ROWS, max(MOST_VALUES // model.problem.bridged.width, 16))
+    chosen = np.sort(rng.permutation(target.rows)[:most])
+    vote = _Vote(model, some(target, chosen), landing[chosen], len(fates), placed.starts[0])
+    found, weight = vote(source, request), weights_of(source)
+    totals = np.zeros((len(starts), len(fates)))
+    np.add.at(totals, origin, (weight * found.growth)[:, None] * found.shares)
+    growth = totals.sum(1) / np.bincount(origin, weight)
+    grows = bool(model.problem.growth) and request.times[0] > model.timeline.times[placed.starts[0]]
     if out is not None:
+        columns = {f"fate_{fate}": x for fate, x in zip(fates, found.shares.T, strict=True)}
+        made: dict[str, Any] = {"run": model.run and model.run.location, "labels": column}
+        made |= {
+            "among": target.name,
+            "of": source.name,
+            "draws": request.draws,
+            "seed": request.seed,
+        }
         names = {"row": source.indices(), **_identity(source, column), column: starts[origin]}
-        table = pa.table(
-            [*names.values(), *shares.T], names=[*names, *(f"fate_{fate}" for fate in fates)]
-        )
-        with publishing(out, folder=False) as path:
-            if suffix_of(out) == ".h5ad":
-                made = {
-                    "run": model.run and model.run.location,
-                    "labels": column,
-                    "of": source.name,
-                    "among": target.name,
-                }
-                write_annotated(
-                    path,
-                    source,
-                    table,
-                    len(names),
-                    made | {"draws": request.draws, "seed": request.seed},
-                )
-            else:
-                write_tables(path, suffix_of(out), [table], None, "")
+        _write(out, source, names, columns | ({"growth": found.growth} if grows else {}), made)
+    shares, mass = totals / totals.sum(1, keepdims=True), before * growth / (before @ growth)
+    same = starts[:, None] == fates
+    forced = np.maximum(1 - same @ after / mass, 0)
+    few = np.sort(rng.choice(placed.data.rows, min(ROWS_A_SIGMA, placed.data.rows), False))
     return {
         "column": column,
         "draws": request.draws,
         "from": starts.tolist(),
         "to": fates.tolist(),
-        "rows": counts.tolist(),
-        "shares": (totals / totals.sum(1, keepdims=True)).tolist(),
+        "rows": np.bincount(origin).tolist(),
+        "shares": shares.tolist(),
+        "from_shares": before.tolist(),
+        "to_shares": after.tolist(),
+        "growth": growth.tolist() if grows else None,
+        "forced": forced.tolist(),
+        "changed_in_all": float(mass @ (shares * ~same).sum(1)),
+        "forced_in_all": float(mass @ forced),
+        "by_sigma": list(_by_sigma(vote, some(placed.data, few), request, noises)),
     }
 
 
-def _labels(data: Dataset, column: str) -> tuple[np.ndarray, np.ndarray]:
+def labels_of(data: Dataset, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """The names of the labels, and each row's position among them."""
     labels = data.labels(column)
     names, codes = np.unique(np.where(labels == "", MISSING, labels), return_inverse=True)
     if len(names) > MOST_LABELS:
@@ -110,39 +116,68 @@ def _labels(data: Dataset, column: str) -> tuple[np.ndarray, np.ndarray]:
     return names, codes
 
 
-def _shares(
-    model: Bridge, source: Placed, target: Dataset, landing: np.ndarray, k: int, request: Request
-) -> np.ndarray:
-    """Each source row's probability (n, k) of each fate."""
-    from sklearn.neighbors import NearestNeighbors
-
-    rows = target.whole()
-    real, weight = rows.values, np.ones(len(rows)) if rows.weight is None else rows.weight
-    scored = model.problem.frame.scored
-    centre = scored(real).mean(0, np.float64)
-
-    def flat(x: np.ndarray) -> np.ndarray:
-        return (scored(x) - centre).reshape(-1, real[0].size)
-
-    neighbours = min(NEIGHBOURS, len(real))
-    index = NearestNeighbors(n_neighbors=neighbours).fit(flat(real))
-    votes = np.zeros((source.data.rows, k))
-    for part in _parts(request):
-        first = 0
-        for block in model.blocks(source, part):
-            n = block.shape[2]
-            near = index.kneighbors(flat(block), return_distance=False)
-            voters = first + np.tile(np.arange(n), part.draws)[:, None]
-            np.add.at(votes, (voters, landing[near]), weight[near] / weight[near].sum(1)[:, None])
-            first += n
-    return votes / request.draws
+def _shares(data: Dataset, codes: np.ndarray) -> np.ndarray:
+    return np.bincount(codes, weight := weights_of(data)) / weight.sum()
 
 
-def _parts(request: Request) -> Iterator[Request]:
+class _Vote:
+    """Carries rows from fitted time number `start`, and counts the labels around each result."""
+
+    def __init__(self, model: Bridge, target: Dataset, codes: np.ndarray, k: int, start: int):
+        self.model, self._codes, self._k, self._start = model, codes, k, start
+        self._nearest = Nearest(model.problem.frame, [target], "target")
+        self._weight = weights_of(target)
+
+    def __call__(self, source: Dataset, request: Request) -> Fates:
+        votes = np.zeros((source.rows, self._k))
+        placed = Placed(source, np.broadcast_to(self._start, source.rows))
+        for part in in_parts(request):
+            first = 0
+            for ends, growth in self.model.journeys(placed, part):
+                voters = first + np.arange(growth.shape[1])[:, None]
+                for x, mass in zip(ends, growth, strict=True):
+                    weight = self._weight[near := self._nearest(Rows(x))]
+                    weight *= (mass / weight.sum(1))[:, None]
+                    np.add.at(votes, (voters, self._codes[near]), weight)
+                first += len(voters)
+        return Fates(votes / votes.sum(1, keepdims=True), votes.sum(1) / request.draws)
+
+
+def in_parts(request: Request) -> Iterator[Request]:
     """A few draws at a time, so that memory does not grow with their number."""
     for done in range(0, request.draws, DRAWS_AT_ONCE):
         draws = min(DRAWS_AT_ONCE, request.draws - done)
         yield replace(request, draws=draws, seed=request.seed * MOST_DRAWS + done)
+
+
+def _by_sigma(
+    vote: _Vote, source: Dataset, request: Request, noises: Sequence[float]
+) -> Iterator[dict[str, float]]:
+    """More noise with the same marginals is, to first order, the bridge of a larger sigma."""
+    found = {x: vote(source, replace(request, noise=x)).shares for x in {1, *noises} if noises}
+    weight = weights_of(source) / weights_of(source).sum()
+    for noise, shares in sorted(found.items()):
+        yield {
+            "sigma": noise * vote.model.sigma,
+            "decided": float(weight @ (shares.max(1) > DECIDED)),
+            "likeliest": float(weight @ shares.max(1)),
+            "moved": float(weight @ abs(shares - found[1]).sum(1) / 2),
+        }
+
+
+def _write(
+    out: str,
+    source: Dataset,
+    names: Mapping[str, np.ndarray],
+    columns: Mapping[str, np.ndarray],
+    made: Mapping[str, Any],
+) -> None:
+    table = pa.table([*names.values(), *columns.values()], names=[*names, *columns])
+    with publishing(out, folder=False) as path:
+        if suffix_of(out) == ".h5ad":
+            write_annotated(path, source, table, len(names), made)
+        else:
+            write_tables(path, suffix_of(out), [table], None, "")
 
 
 def _identity(data: Dataset, column: str) -> dict[str, np.ndarray]:

@@ -18,6 +18,7 @@ from sbridge.engine.whole import HELD, TRAINED, whole_rows
 from sbridge.errors import InputError
 from sbridge.evaluation.baselines import classes_of
 from sbridge.model.bridge import Bridge
+from sbridge.model.leg import Request
 from sbridge.plan.problem import Problem
 
 ENDS = ("source", "target")
@@ -66,6 +67,8 @@ class Given:
 
     def both(self, bridge: Bridge) -> dict[str, Dataset]:
         ends = {end: self.open(bridge, end) for end in ENDS if end in bridge.problem.inputs}
+        if growth := bridge.problem.growth:
+            ends["source"] = growth.grown(ends["source"])
         if bridge.problem.recipe.paired:
             start, end = self.times(bridge)
             chosen = self.selection(bridge).model_copy(
@@ -162,7 +165,7 @@ def from_run(bridge: Bridge, n: int, seed: int) -> dict[str, End]:
     real, ends = RealRows(bridge.run, problem), {}
     for end in ENDS:
         if problem.frame.basis is not None:
-            held, known = (whole_rows(bridge.run, end, kind) for kind in (HELD, TRAINED))
+            held, known = (whole_rows(bridge.run, end, x).resampled(rng) for x in (HELD, TRAINED))
             ends[end] = End(held[:n], known, known)
             continue
         count = min(real.count(end), most_rows(problem, MOMENT_ROWS))
@@ -183,6 +186,21 @@ def from_inputs(bridge: Bridge, given: Given, n: int, seed: int) -> dict[str, En
         trained = from_run(bridge, n, seed)
         ends = {end: rows._replace(known=trained[end].known) for end, rows in ends.items()}
     return ends
+
+
+def midway(bridge: Bridge, ends: dict[str, End], time: float, seed: int) -> dict[str, End]:
+    """Grown ends, thinned to the paths that there are at a time when growth is partly done."""
+    rng, growth, found = numpy_stream(seed, "midway"), bridge.problem.growth, dict(ends)
+    for end, each in ends.items():
+        rows = each.filled(len(each.known))
+        if growth and (end == "source" or bridge.problem.recipe.train.reverse):
+            back = (
+                bridge.leg.move(rows, Request(True, seed=seed))[0, 0] if end == "target" else None
+            )
+            weight = growth(rows if back is None else rows.holding(back)) ** (time - 1)
+            rows = rows[choose(len(rows), len(rows), weight, rng)]
+            found[end] = End(rows, rows[:0], each.known)
+    return found
 
 
 def alike(samples: list[Rows], by_class: bool) -> list[Rows]:

@@ -1,6 +1,7 @@
 """The part of a model's way that is scored: between which times, and on which rows."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -104,6 +105,7 @@ def table_of(
     column: str,
     request: Request,
     out: Location | None,
+    noises: Sequence[float],
 ) -> dict[str, Any]:
     timeline, first = model.timeline, 0
 
@@ -113,13 +115,16 @@ def table_of(
 
     if way is None:
         source, target = given.open(model, "source"), given.open(model, "target")
+        request = replace(request, times=timeline.times[-1:])
     else:
         source, target = map(rows_at, way)
         first = timeline.times.index(timeline.find(way[0]))
         request = replace(request, times=[timeline.find(way[1])])
     if out is not None and model.problem.schema.treated:
         raise InputError("A control has a fate for each treatment. Use translate --condition.")
+    for noise in noises:
+        model.route.check(replace(request, noise=noise))
     placed = Placed(source, np.broadcast_to(first, source.rows))
     return transitions(
-        model, placed, target, column, request, None if out is None else os.fspath(out)
+        model, placed, target, column, request, None if out is None else os.fspath(out), noises
     )

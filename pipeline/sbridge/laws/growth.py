@@ -18,11 +18,13 @@ from scipy.sparse.csgraph import connected_components
 POINTS = 200  # that stand for each end
 BLUR, FLOOR, PRICE = 0.5, 0.02, 0.7
 APART = 0.5  # the variance of the parts' means along an axis that tells them apart, at the least
+FINEST = 1 / 16  # of that variance, below which a unit would stall Sinkhorn's steps
 TOUCHING = 0.03  # the share of its rows that a part has in common with one in the same island
 OWN_WAY = 0.03  # of an island's squared shift from the others is charged, lest two merge for free
 NEARER = 0.25  # the weight of a shift's log squared length, among starts that fit alike
 CLEARLY = 1.0  # the loss by which a linear map must win, at a freedom of 1
-ROUNDS, TRIAL_ROUNDS, STEPS = 40, 15, 12
+ROUNDS, TRIAL_ROUNDS, STEPS, LAST_STEPS = 30, 12, 20, 150
+FALL = 0.7
 LEAST, TINY = 1e-3, 1e-200
 
 
@@ -58,6 +60,7 @@ class Trial(NamedTuple):
     logs: np.ndarray  # of each part's growth
     shifts: np.ndarray  # of each point
     potential: np.ndarray  # at the target
+    left: float = 0.0  # the divergence
     loss: float = np.inf
 
 
@@ -100,7 +103,8 @@ def _axes(x: np.ndarray, members: np.ndarray) -> np.ndarray:
     kept = between > APART * (axes * (within @ axes)).sum(0) + 1e-6 * between[-1]
     kept[-1] = True
     axes = axes[:, kept]
-    return axes / max(np.linalg.eigvalsh(axes.T @ within @ axes)[-1], 1e-3 * x.var(0).sum()) ** 0.5
+    widest = np.linalg.eigvalsh(axes.T @ within @ axes)[-1]
+    return axes / max(widest, FINEST * between.sum()) ** 0.5
 
 
 class _Plan:
@@ -114,7 +118,7 @@ class _Plan:
         self._v, self._reach = self.b, self._kernel @ self.b
 
     def step(self, mass: np.ndarray) -> None:
-        self._v = self.b / ((mass / self._reach) @ self._kernel)
+        self._mass, self._v = mass, self.b / ((mass / self._reach) @ self._kernel)
         self._reach = self._kernel @ self._v
 
     @property
@@ -124,6 +128,11 @@ class _Plan:
     @property
     def h(self) -> np.ndarray:
         return self._h + BLUR * np.log(self._v / self.b)
+
+    def origins(self, values: np.ndarray) -> np.ndarray:
+        """For each target point, the mean of the values of the points that come to it."""
+        weights = self._kernel.T * (self._mass / self._reach)
+        return weights @ values / weights.sum(1, keepdims=True)
 
     @property
     def goals(self) -> np.ndarray:
@@ -138,10 +147,10 @@ class _Solver:
 
     def grown(self, start: Trial, islands: np.ndarray, rounds: int) -> Trial:
         """Steps with growth, between renewals of the shifts and of what growth costs."""
-        (x, mass), (logs, shifts, h, _) = self.source, start
+        (x, mass), (logs, shifts, h, left, _) = self.source, start
         home = (mass @ (islands[:, None] == np.unique(islands))).argmax(1)
         home, shares = home[:, None] == np.unique(home), mass.sum(0)
-        common, left, w = shifts, FLOOR, mass @ np.exp(logs)
+        common, w = shifts, mass @ np.exp(logs)
         for _ in range(rounds):
             moved, before = x + shifts, logs
             plan, own = _Plan(moved, w, self.target, h), _blur(moved, w)[0]
@@ -152,10 +161,15 @@ class _Solver:
                 growth = np.exp(logs - logs.max())
                 logs = np.log(np.maximum(growth / (shares @ growth), LEAST))
                 plan.step(w := mass @ np.exp(logs) / (shares @ np.exp(logs)))
-            h, left = plan.h, self._divergence(plan, w, _blur(moved, w)[0])
-            shifts = shifts + home @ ((home.T * w) @ (plan.goals - moved) / (w @ home)[:, None])
-        loss = np.log(left + FLOOR) + self.price * (shares * np.exp(logs)) @ logs
-        return Trial(logs, shifts, h, float(loss))
+            # Unsettled steps understate what is left, which would make growth too cheap.
+            h, left = plan.h, max(self._divergence(plan, w, _blur(moved, w)[0]), FALL * left)
+            mean = (home * w[:, None] / (w @ home)).T
+            step, centres = (home @ (mean @ z) for z in (plan.goals - moved, plan.goals))
+            # The potential follows the shift, so that the plan stays as it is.
+            h = h - 2 * (plan.origins(step) * (plan.y - plan.origins(centres))).sum(1)
+            shifts = shifts + step
+        loss = self._loss(x + shifts, w, h) + self.price * (shares * np.exp(logs)) @ logs
+        return Trial(logs, shifts, h, left, float(loss))
 
     def stretched(self, shift: np.ndarray) -> float:
         """The loss with no growth, after the linear map that fits best."""
@@ -163,11 +177,17 @@ class _Solver:
         centred, moved = x - w @ x, x + shift
         regression = np.linalg.pinv((centred.T * w) @ centred, 1e-6) @ (centred.T * w)
         for _ in range(ROUNDS):
-            plan, (own, blurred) = _Plan(moved, w, self.target, h), _blur(moved, w)
+            plan, blurred = _Plan(moved, w, self.target, h), _blur(moved, w)[1]
             for _ in range(STEPS):
                 plan.step(w)
             h, moved = plan.h, moved + centred @ (regression @ (plan.goals - blurred))
-        return float(np.log(self._divergence(plan, w, own) + FLOOR))
+        return self._loss(moved, w, h)
+
+    def _loss(self, moved: np.ndarray, mass: np.ndarray, h: np.ndarray) -> float:
+        plan = _Plan(moved, mass, self.target, h)
+        for _ in range(LAST_STEPS):
+            plan.step(mass)
+        return float(np.log(self._divergence(plan, mass, _blur(moved, mass)[0]) + FLOOR))
 
     def _divergence(self, plan: _Plan, mass: np.ndarray, own: np.ndarray) -> float:
         return max(float(mass @ (plan.f - own) + plan.b @ plan.h - self._constant), 0)

@@ -18,6 +18,7 @@ from sbridge.data.names import listing
 from sbridge.data.selection import Selection, Time
 from sbridge.data.times import time_of
 from sbridge.errors import InputError, refuse_first
+from sbridge.model.growth import journey
 from sbridge.model.leg import Leg, Request
 from sbridge.model.placing import Placed, needs_float64, place
 from sbridge.model.route import Mean, Route, Task
@@ -29,6 +30,7 @@ from sbridge.storage.run import Location, Run
 
 log = logging.getLogger(__name__)
 MEAN_DRAWS = 100  # whose mean errs by a tenth of their spread
+PATHS = 16
 
 
 class Bridge:
@@ -112,10 +114,7 @@ class Bridge:
         if mean and plain and len(self.route.legs) == 1 and self.problem.predicts_mean:
             request = Mean(reverse, steps=1)
         self._check(request, out)
-        asked = {name: value for name, value in selection.items() if value is not None}
-        chosen = self.selection(asked)
-        x, schema = sized(x, self.problem, chosen, asked)
-        placed = place(x, schema, self.timeline, chosen, asked, condition, reverse)
+        placed = self._place(x, selection, condition, reverse)
         data = placed.data
         self._require_moving(placed, request, time)
         ends = [end for leg in self.route.legs for end in leg.problem.inputs.values()]
@@ -129,6 +128,37 @@ class Bridge:
         times = np.ravel(np.asarray(shown, float)).tolist() if trajectory else None
         with closing(self.blocks(placed, request, ray)) as moved:
             return _deliver(data, moved, out, None if mean else draws, times)
+
+    def growth(
+        self,
+        x: Any,
+        *,
+        end: Time | None = None,
+        seed: int = 0,
+        condition: Any = None,
+        **selection: Any,
+    ) -> np.ndarray:
+        """How many rows each becomes by the far end, or by `end`, with a mean of 1 over the source.
+
+        It is 1 unless the fit was unbalanced. Over several legs it is the mean of 16 paths.
+        """
+        time = self.timeline.times[-1] if end is None else self.timeline.at(end, "--to")
+        request = Request(times=[time], draws=PATHS if len(self.route.legs) > 1 else 1, seed=seed)
+        found = self.journeys(self._place(x, selection, condition, False), request, arrive=False)
+        return np.concatenate([growth.mean(0) for _, growth in found])
+
+    def journeys(
+        self, placed: Placed, request: Request, arrive: bool = True
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each chunk, its rows at the request's one time, and their growth on the way."""
+        for task in self._tasks(placed, request):
+            yield journey(self.route, self.timeline.times, task, arrive)
+
+    def _place(self, x: Any, options: Mapping[str, Any], condition: Any, reverse: bool) -> Placed:
+        asked = {name: value for name, value in options.items() if value is not None}
+        chosen = self.selection(asked)
+        x, schema = sized(x, self.problem, chosen, asked)
+        return place(x, schema, self.timeline, chosen, asked, condition, reverse)
 
     def _require_moving(self, placed: Placed, request: Request, time: Any) -> None:
         """Refuse rows that all stand where they are sent, and say what a time means if in doubt."""

@@ -87,9 +87,14 @@ def preview(arrays: Arrays, header: Mapping[str, Any], title: str | None = None)
     return figure
 
 
-def trajectories(paths: np.ndarray, arrays: Arrays, header: Mapping[str, Any]) -> Figure:
-    """Paths (times, n, ...), equally spaced from 0 to 1: lines for vectors, a strip for images."""
-    times = np.linspace(0, 1, len(paths))
+def trajectories(
+    paths: np.ndarray,
+    arrays: Arrays,
+    header: Mapping[str, Any],
+    clock: tuple[str, float, float] = ("time", 0.0, 1.0),
+) -> Figure:
+    """Paths (times, n, ...), equally spaced on a named clock: lines, or a strip for images."""
+    times = np.linspace(*clock[1:], len(paths))
     if is_images(header):
         picked = np.unique(np.linspace(0, len(paths) - 1, 9).round().astype(int))
         strips = {" " * row: paths[picked, row] for row in range(min(paths.shape[1], 5))}
@@ -104,7 +109,7 @@ def trajectories(paths: np.ndarray, arrays: Arrays, header: Mapping[str, Any]) -
         for end in ("source", "target"):
             _dots(panel, plane(arrays[end]), COLOURS[end], alpha=0.18)
     steps = np.stack([points[:-1], points[1:]], axis=2).reshape(-1, 2, 2)
-    lines = LineCollection(list(steps), cmap=CLOCK, linewidths=0.9, alpha=0.8, clim=(0, 1))
+    lines = LineCollection(list(steps), cmap=CLOCK, linewidths=0.9, alpha=0.8, clim=clock[1:])
     lines.set_array(np.repeat((times[:-1] + times[1:]) / 2, points.shape[1]))
     panel.add_collection(lines)
     for end, at in (("source", points[0]), ("target", points[-1])):
@@ -113,7 +118,9 @@ def trajectories(paths: np.ndarray, arrays: Arrays, header: Mapping[str, Any]) -
         )
     tidy(panel)
     panel.set(xlabel=plane.names[0], ylabel=plane.names[1])
-    figure.colorbar(lines, label="time", shrink=0.6, pad=0.01).ax.tick_params(labelsize=8)
+    bar = figure.colorbar(lines, shrink=0.6, pad=0.01).ax
+    bar.set_ylabel(clock[0], parse_math=False)
+    bar.tick_params(labelsize=8)
     return figure
 
 

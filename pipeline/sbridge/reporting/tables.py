@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-FEW_ROWS = 100
+FEW_ROWS, MUCH_FORCED = 100, 0.05
 HEADS = {
     "energy_distance": "energy distance",
     "sliced_wasserstein": "sliced Wasserstein",
@@ -46,14 +46,46 @@ def score_table(comparison: Mapping[str, Any]) -> Table:
 
 
 def transition_table(found: Mapping[str, Any]) -> Table:
+    """Each label's share at both ends, around where it goes."""
+    more = {"share": [f"{x:.0%}" for x in found["from_shares"]]}
+    if found["growth"]:
+        more["growth"] = [f"{x:.3g}" for x in found["growth"]]
+    if set(found["from"]) & set(found["to"]):
+        more["forced out"] = [f"{x:.0%}" for x in found["forced"]]
     rows = [
-        [start, str(count), *(f"{share:.0%}" for share in shares)]
-        for start, count, shares in zip(found["from"], found["rows"], found["shares"], strict=True)
+        [start, str(count), *own, *(f"{share:.0%}" for share in shares)]
+        for start, count, shares, *own in zip(
+            found["from"], found["rows"], found["shares"], *more.values(), strict=True
+        )
     ]
+    blank = 1 + len(more)
+    rows.append(["share there", *[""] * blank, *(f"{x:.0%}" for x in found["to_shares"])])
     draws = f"{found['draws']} draw{'s' * (found['draws'] != 1)}"
     title = f"Where each {found['column']} goes: {draws} a row"
-    shades = [[None, *shares] for shares in found["shares"]]
-    return Table(title, ["from \\ to", "rows", *found["to"]], rows, shades=shades)
+    shades = [[*[None] * blank, *x] for x in (*found["shares"], [None] * len(found["to"]))]
+    return Table(title, ["from \\ to", "rows", *more, *found["to"]], rows, shades=shades)
+
+
+def conservation(found: Mapping[str, Any]) -> str:
+    """How much of the change of label the two ends' shares alone account for."""
+    if not set(found["from"]) & set(found["to"]):
+        return f"The ends have no {found['column']} in common."
+    changed, forced = found["changed_in_all"], found["forced_in_all"]
+    text = f"{changed:.0%} of the mass changes {found['column']}. "
+    if found["growth"]:
+        return text + f"After growth, the ends' shares force {forced:.0%} to."
+    text += f"With mass conserved, the ends' shares alone force {forced:.0%} to."
+    return text + " If types grow or die instead, fit with --unbalanced." * (forced > MUCH_FORCED)
+
+
+def sigma_table(found: Mapping[str, Any]) -> Table:
+    heads = ["sigma", "rows with a fate over 90%", "mean of the likeliest fate", "fates changed"]
+    rows = [
+        [f"{each['sigma']:.3g}", *(f"{each[key]:.0%}" for key in ("decided", "likeliest", "moved"))]
+        for each in found["by_sigma"]
+    ]
+    own = min(range(len(rows)), key=lambda i: found["by_sigma"][i]["moved"])
+    return Table("Fates at other levels of noise", heads, rows, own)
 
 
 def legend(evaluation: Mapping[str, Any]) -> str:
@@ -70,10 +102,10 @@ def legend(evaluation: Mapping[str, Any]) -> str:
 
 
 def as_text(evaluation: Mapping[str, Any]) -> str:
-    tables = [score_table(each) for each in evaluation["comparisons"]]
-    if evaluation["transitions"]:
-        tables.append(transition_table(evaluation["transitions"]))
-    return "\n\n".join([*(table.text() for table in tables), legend(evaluation)])
+    parts = [score_table(each).text() for each in evaluation["comparisons"]]
+    if found := evaluation["transitions"]:
+        parts.append(f"{transition_table(found).text()}\n{_printable(conservation(found))}")
+    return "\n\n".join([*parts, legend(evaluation)])
 
 
 def _figure(value: float | None) -> str:

@@ -48,10 +48,15 @@ class Growth:
     def of(self, data: Dataset) -> np.ndarray:
         return np.concatenate([self(rows) for rows in data.chunks()])
 
-    def grown(self, data: Dataset, power: float = 1.0) -> Dataset:
+    def weighed(self, rows: Rows) -> Rows:
         """The rows with their growth as a weight, times any that they have."""
+        if not len(rows):
+            return rows
+        return replace(rows, weight=self(rows) * (1 if rows.weight is None else rows.weight))
+
+    def grown(self, data: Dataset) -> Dataset:
         weight = np.ones(data.source.rows) if data.weight is None else data.weight.astype(float)
-        weight[data.indices()] *= self.of(data) ** power
+        weight[data.indices()] *= self.of(data)
         return replace(data, weight=weight.astype(np.float32))
 
     def scaled(self, data: Dataset) -> Self:

@@ -1,18 +1,21 @@
 """Everything that a fit checks and decides before it writes anything."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
+from sbridge.core.randomness import numpy_stream
 from sbridge.data.dataset import Dataset
 from sbridge.data.inputs import open_ends, open_one
 from sbridge.data.known import known_pairs, unkeyed
 from sbridge.data.rows import Rows
+from sbridge.data.selection import Schema
 from sbridge.errors import InputError
 from sbridge.methods.own import is_own, trust
+from sbridge.methods.recipe import Recipe
 from sbridge.methods.table import method_named
 from sbridge.plan.defaults import resolve
 from sbridge.plan.job import GAUSSIAN, Job, selection_settings
@@ -26,10 +29,12 @@ from sbridge.settings import (
     validate,
 )
 from sbridge.spaces.choice import choose
-from sbridge.spaces.survey import survey
+from sbridge.spaces.frame import Frame
+from sbridge.spaces.survey import Survey, survey
 from sbridge.storage.run import Run
 from sbridge.verbs.latent import in_latents
 from sbridge.verbs.preset import with_preset
+from sbridge.verbs.unbalanced import growth_between
 
 Overrides = Mapping[str, Any] | Iterable[str]
 
@@ -108,9 +113,12 @@ def prepare(
         data.source.retain()  # it is surveyed here, and then copied into the run
     surveys = {end: survey(data) for end, data in ends.items()}
     latent, inner, seen = in_latents(job, schema, surveys)
-    scale, frame = choose(inner, seen, job.scale, job.sigma, job.paired)
-    rows = [each.rows for each in surveys.values()]
-    recipe = resolve(with_preset(job, schema).asked(), frame.bridged(inner), rows, frame, scale)
+    sized, growth = with_preset(job, schema), None
+    recipe, frame = _planned(sized, inner, seen)
+    if recipe.unbalanced:
+        growth, first = growth_between(ends, recipe), surveys["source"]
+        surveys["source"] = replace(first, sample=growth.weighed(first.sample))
+        recipe, frame = _planned(sized, schema, surveys)
     paths = {"source": job.source, "target": job.target or (job.source if target is None else None)}
     inputs = {
         end: {
@@ -124,8 +132,22 @@ def prepare(
         for end, each in surveys.items()
     }
     known = known_pairs(ends["source"], ends["target"], job.data.key, pairs) if semi_paired else ()
-    problem = Problem(recipe, schema, frame, inputs, latent=latent)
+    problem = Problem(recipe, schema, frame, inputs, growth, latent)
     return Prepared(job, problem, ends, dict(zip(ends, known, strict=False)))
+
+
+def _planned(job: Job, schema: Schema, surveys: dict[str, Survey]) -> tuple[Recipe, Frame]:
+    # Growth is settled by distances, and ranks would close the gaps between types.
+    unnamed = job.unbalanced and job.sigma is None
+    seen = schema.model_copy(update={"columns": None}) if unnamed else schema
+    scale, frame = choose(seen, surveys, job.scale, job.sigma, job.paired)
+    if scale == "quantiles" and any(each.sample.weight is not None for each in surveys.values()):
+        rng = numpy_stream("ranks")  # which must be those of the weighted rows
+        drawn = {end: replace(x, sample=x.sample.resampled(rng)) for end, x in surveys.items()}
+        ranked = choose(schema, drawn, job.scale or scale, job.sigma, job.paired)[1]
+        frame = frame if frame.basis is not None else replace(ranked, supports=frame.supports)
+    rows = [each.rows for each in surveys.values()]
+    return resolve(job.asked(), frame.bridged(schema), rows, frame, scale), frame
 
 
 def _absolute(path: str | None) -> str | None:
@@ -144,7 +166,7 @@ def require_same(run: Run, prepared: Prepared) -> None:
             changes.append(f"{after['name']} does not hold the rows that the {end} had")
     if len({header.get("known", {}).get("fingerprint") for header in (then, now)}) > 1:
         changes.append("the known pairs are not the same")
-    before, after = flatten(then["recipe"]), flatten(now["recipe"])
+    before, after = (flatten(Recipe(**x["recipe"]).model_dump(mode="json")) for x in (then, now))
     for key in sorted({*then["asked"], *now["asked"]} - {"rounds"}):
         if before[key] != after[key] and then["asked"].get(key) != now["asked"].get(key):
             changes.append(f"{key} was {before[key]} and is now {after[key]}")

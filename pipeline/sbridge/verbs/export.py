@@ -1,9 +1,11 @@
-"""Take it away: the model, the model packed for MLflow, or a generation of couplings."""
+"""Take it away: the model, the model packed for MLflow, cached pairs, or a coupling."""
 
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +14,17 @@ from sbridge.data.files import publishing, refuse_existing, suffix_of
 from sbridge.data.names import listing
 from sbridge.data.rows import Rows
 from sbridge.data.table_output import write_tables
-from sbridge.errors import InputError
+from sbridge.errors import InputError, refuse_first
+from sbridge.evaluation.coupling import write_coupling
+from sbridge.evaluation.samples import Given
 from sbridge.model import portable
 from sbridge.model.bridge import Bridge
 from sbridge.model.loading import load
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Location, Run
 
-FORMATS = ("safetensors", "mlflow", "parquet")
+FORMATS = ("safetensors", "mlflow", "parquet", "coupling")
+MATRICES = (".h5ad", ".npz")
 WIDEST = 1024  # features; longer rows go in one list column an end
 
 
@@ -27,23 +32,32 @@ def export(
     model: Bridge | Location,
     out: Location,
     *,
+    source: Any = None,
+    target: Any = None,
     format: str | None = None,
     generation: str | None = None,
 ) -> None:
     """Write a model to the new folder `out`, as "safetensors" (for `load`) or for "mlflow".
 
     As "parquet", which an `out` that ends in .parquet implies, write the pairs of a kept
-    `generation` instead: by default the newest.
+    `generation` instead: by default the newest. As "coupling", which .h5ad and .npz imply, write
+    the sparse matrix between the fit's rows, or those of `source` and `target`; into a folder,
+    one for each leg.
     """
     out = os.fspath(out)
     table = generation is not None or suffix_of(out) in (".parquet", ".pq")
-    format = format or ("parquet" if table else "safetensors")
+    matrix = suffix_of(out) in MATRICES
+    format = format or ("parquet" if table else "coupling" if matrix else "safetensors")
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. Choose from: {listing(FORMATS)}.")
     if table and format != "parquet":
         raise InputError(f"The {format} format is a model's folder, not a generation as Parquet.")
+    if format != "coupling" and (matrix or source is not None or target is not None):
+        raise InputError("SOURCE, TARGET, .h5ad and .npz go with --format coupling.")
     refuse_existing(out)
     model = model if isinstance(model, Bridge) else load(model)
+    if format == "coupling":
+        return _couplings(model, Given(source, target), out)
     if format == "parquet":
         if model.run is None or model.run is not model.leg.run:
             raise InputError("Couplings are kept in a run. Give one, or a chain's leg: RUN/legs/0.")
@@ -58,6 +72,30 @@ def export(
 
         portable.write(model, Path(scratch, "model"))
         save_pyfunc(Path(scratch, "model"), path)
+
+
+def _couplings(model: Bridge, given: Given, out: str) -> None:
+    """A folder's files are named as CellRank's `RealTimeKernel.from_wot` reads them."""
+    suffix, legs = suffix_of(out), model.legs
+    refuse_first(
+        {
+            "A coupling needs rows at two ends, with no --control.": model.problem.schema.treated
+            or "source" not in model.problem.inputs,
+            f"A coupling is no {suffix} file. Use .h5ad, .npz or a folder.": suffix
+            and suffix not in MATRICES,
+            "A chain has a coupling for each leg. Give a folder as --out, with --format "
+            "coupling.": suffix and len(legs) > 1,
+            "A chain's rows come from one input.": len(legs) > 1 and given.target is not None,
+        }
+    )
+    with publishing(out, folder=not suffix) as path:
+        for leg in legs:
+            file = path
+            if not suffix:
+                path.mkdir(exist_ok=True)
+                times = (quote(label, safe=" ") for label in leg.timeline.labels)
+                file = path / "coupling_{}_{}.h5ad".format(*times)
+            write_coupling(file, suffix, leg, given.open(leg, "source"), given.open(leg, "target"))
 
 
 def _kept(run: Run, wanted: str | None) -> str:
