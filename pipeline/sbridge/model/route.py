@@ -75,6 +75,8 @@ class Route:
         self, rows: Rows, starts: np.ndarray, request: Request, chunk: int, goal: Sequence[Corner]
     ) -> np.ndarray:
         """A few draws at a time, so that memory does not grow with their number."""
+        if request.draws == 1:
+            return self.move(rows, starts, Request(**vars(request)), chunk, goal)
         at_once = max(1, MEAN_VALUES // (rows.values.size * max(1, len(request.times))))
         total = np.zeros(())
         for done in range(0, request.draws, at_once):

@@ -77,7 +77,13 @@ def for_images(
     given: Recipe, method: Method, schema: Schema, n: int, detail: float
 ) -> dict[str, Any]:
     preset = given.preset or "cpu"
-    samples, chosen = (_for_gpus if preset == "gpu" else _for_cpus)(given, schema.shape, n)
+    spectral = given.asked().get("network.spectral", _suits_spectrum(given, schema, detail))
+    if preset == "gpu":
+        samples, chosen = _for_gpus(given, schema.shape, n)
+    else:
+        muon = spectral and not is_own(given.network.kind or "")
+        optimiser = given.asked().get("train.optimiser", "muon" if muon else "adamw")
+        samples, chosen = _for_cpus(given, schema.shape, n, optimiser)
     batch = given.train.batch or chosen["train.batch"]
     if given.paired:
         samples //= 3  # a pair says far more than two separate images do
@@ -91,19 +97,18 @@ def for_images(
         a_round = max(a_round, min(held, ROUND_CELLS / cells))
     rounds = max(10 if given.paired else 20, math.ceil(samples / a_round))
     block = min(n, max(BLOCK_VALUES // schema.width, 32), 1024 if method.schedule.lessons else 256)
-    photographs = (schema.kind == "image" and detail < SMOOTH) or schema.cropped or given.latent
     chosen |= {
         "preset": preset,
         "rounds": rounds,
         "network.kind": "unet",
-        "network.spectral": given.paired or bool(photographs) or schema.width > LARGEST_ROTATED,
+        "network.spectral": spectral,
         "train.steps": max(samples // (batch * rounds), 1),
         "coupling.block": block,
     }
     if preset == "gpu" and given.coupling.shard is None:
         pairs = (given.train.steps or chosen["train.steps"]) * batch / IMAGE_USES
         chosen["coupling.shards"] = math.ceil(pairs * method.schedule.ways * cells / SHARD_CELLS)
-    if chosen["network.spectral"] and method.schedule.lessons and preset == "cpu":
+    if spectral and method.schedule.lessons and preset == "cpu":
         chosen["coupling.warmup"] = 0.7  # a small network's own pairs pass its flaws on
         chosen["coupling.pool"] = max(min(samples // 16, POOL_VALUES // schema.width) // block, 1)
     if given.paired and method.schedule.lessons is None:
@@ -114,26 +119,31 @@ def for_images(
     return chosen
 
 
+def _suits_spectrum(given: Recipe, schema: Schema, detail: float) -> bool:
+    """All but small unpaired images that are no photographs, whose full covariance says more."""
+    photographs = (schema.kind == "image" and detail < SMOOTH) or schema.cropped or given.latent
+    return bool(given.paired or photographs or schema.width > LARGEST_ROTATED)
+
+
 def _patch(shape: tuple[int, ...], cells: int, channels: int) -> int:
     """The smallest that leaves `cells` along a side, as long as a cell fits in `channels`."""
     fitting = [1] + [patch for patch in (2, 4) if shape[0] * patch**2 <= channels]
     return next((patch for patch in fitting if max(shape[1:]) <= cells * patch), fitting[-1])
 
 
-def _for_cpus(given: Recipe, shape: tuple[int, ...], n: int) -> tuple[int, dict[str, Any]]:
+def _for_cpus(
+    given: Recipe, shape: tuple[int, ...], n: int, optimiser: str
+) -> tuple[int, dict[str, Any]]:
     """Samples a direction, and settings. Time grows as the root of the network's cost."""
     patch = _patch(shape, 8 if max(shape[1:]) <= 16 else 16, 64)
     width = min(32 * math.ceil(shape[0] * patch**2 / 32), 512)
     cost = max(math.prod(shape[1:]) / patch**2 * width**2 / SMALL_NETWORK, 1)
     samples = min(max(200 * n, 60_000), 500_000) / math.sqrt(cost)
-    optimiser = given.asked().get(
-        "train.optimiser", "adamw" if is_own(given.network.kind or "") else "muon"
-    )
     return round(samples), {
         "network.width": width,
         "network.depth": 1,
         "network.patch": patch,
-        "train.batch": 64 if cost < 8 else 32,
+        "train.batch": 64 if cost < (8 if optimiser == "muon" else 2) else 32,
         "train.optimiser": optimiser,
         "train.weight_decay": DECAYS[optimiser],
         "train.lr": RATES[optimiser] * min(32 / (given.network.width or width), 1),
