@@ -24,7 +24,7 @@ from sbridge.metrics import kernel_distance, psnr
 from sbridge.model.bridge import Bridge
 from sbridge.verbs.fit import fit
 
-SIDE, CROPS, TESTED = 32, 4000, 300
+SIDE, CROPS, TESTED = 32, 4000, 150
 SHOWN, ZOOM, LABEL = 12, 2, 90  # pictures across a grid, their enlargement, and a label's width
 
 
