@@ -24,7 +24,7 @@ CHANGED, BLOCK = 0.1, 1000  # the share of simulated genes that respond; and cel
 
 
 def genes(options: Options) -> Iterator[Row]:
-    """Unseen cells, then each type with its stimulated cells left out, then null genes."""
+    """Unseen cells, then each type with a fit that never saw it, then null genes."""
     cells = require_anndata("This benchmark").read_h5ad(options.path("kang's folder") / "kang.h5ad")
     cells = cells[:, np.sort(np.argsort(-cells.X.toarray().var(0))[:GENES])].copy()
     kind, after = cells.obs["cell_type"].to_numpy(), (cells.obs["condition"] == "stim").to_numpy()
@@ -34,9 +34,7 @@ def genes(options: Options) -> Iterator[Row]:
     for seed in options.seeds:
         unseen = np.random.default_rng(seed).random(len(kind)) > TRAINED
         tasks = {"30% of cells": (~unseen, unseen)}
-        tasks |= {
-            k: ((kind != k) | ~after, kind == k) for k in common[: 1 if options.quick else None]
-        }
+        tasks |= {k: (kind != k, kind == k) for k in common[: 1 if options.quick else None]}
         for name, (train, test) in tasks.items():
             ends = [cells[rows & side] for rows in (train, test) for side in (~after, after)]
             yield {"held out": name, "seed": seed, **_predicted(*ends, seed=seed, **options.fit)}

@@ -41,7 +41,9 @@ def lineage(options: Options) -> Iterator[Row]:
 def _tools(cells: Any, folder: Path, seed: int, options: Options) -> Iterator[Row]:
     data, places = folder / "cells.h5ad", cells[["spring_x", "spring_y"]].to_numpy()
     obs = cells[["day", "type"]].astype("category").rename(index=str)
-    require_anndata("This benchmark").AnnData(obs=obs, obsm={"X_spring": places}).write_h5ad(data)
+    require_anndata("This benchmark").AnnData(places, obs, obsm={"X_spring": places}).write_h5ad(
+        data
+    )
     first = (cells["day"] == 2).to_numpy()
     truth = cells["neu_fraction"].to_numpy()[first]
     known = np.isfinite(truth)
