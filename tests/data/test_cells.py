@@ -98,3 +98,12 @@ def test_without_anndata_the_message_says_how_to_install_it(tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "anndata", None)
     with pytest.raises(InputError, match=r"pip install 'sbridge\[anndata\]'"):
         opened(tmp_path / "cells.h5ad")
+
+
+def test_a_bare_sparse_matrix_comes_back_sparse():
+    data = open_one(sparse.coo_array(COUNTS), Selection())
+    values = data.whole().values
+    assert np.array_equal(values, COUNTS)
+    back = data.rebuild(2 * values)
+    assert sparse.issparse(back) and np.array_equal(back.toarray(), 2 * COUNTS)
+    assert data.rebuild(np.stack([values] * 3)).shape == (3, *COUNTS.shape)

@@ -75,7 +75,7 @@ def _null_genes(seed: int, options: Options) -> Row:
     source, target, start, real, controls = (
         _counts(1000, GENES, 0.5, i in (1, 3), 5 * seed + i) for i in range(5)
     )
-    moved, found = fit(source, target, seed=seed, **options.fit).translate(start), {}
+    moved, found = fit(source, target, seed=seed, **options.fit).translate(start), Row()
     for name, cells in {"": moved, "_real": real}.items():
         called = mannwhitneyu(cells.X.toarray(), controls.X.toarray()).pvalue < 0.05
         changed, null = np.split(called, [int(CHANGED * GENES)])

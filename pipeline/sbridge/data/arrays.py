@@ -229,8 +229,10 @@ def from_memory(obj: Any, name: str, selection: Selection) -> Arrays:
             tensor = obj.new_empty(0) if obj.is_floating_point() else obj.new_empty(0).float()
             obj = obj.detach().cpu()
             obj = (obj.float() if obj.element_size() < 4 else obj).numpy()
-        if hasattr(obj, "toarray"):
-            obj = obj.toarray()
+        if hasattr(obj, "tocsr"):
+            from sbridge.data.sparse import Sparse
+
+            return Sparse(name, obj, selection)
         if np.ma.is_masked(obj):
             obj = obj.astype(float_type(obj.dtype)).filled(np.nan)
         source = Arrays(name, {"": np.asarray(obj)}, ".npy", selection)

@@ -10,7 +10,7 @@ EM_STEPS = 100
 
 
 def height(curve: Curve) -> float:
-    """How far above its floor the rest of a column lies on average, or 0 if it has no pile there."""
+    """The mean height above the floor of the values that are off it; 0 with no pile there."""
     above = (curve.values[1:] + curve.values[:-1]) / 2 - curve.values[0]
     if len(above) < 2 or above[0] > 0 or not above.any():
         return 0.0
