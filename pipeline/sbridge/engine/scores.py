@@ -108,12 +108,15 @@ class Scorer:
             rows = whole_rows(self._run, start, TRAINED)
             if goals.condition is not None and rows.condition is not None:
                 rows = rows[near_condition(goals.condition, rows.condition, rng)]
-            rows, rest = frame.split(start, rows, rng)
+            rows, rest = frame.split(start, whole := rows, rng)
         recipe, found = problem.recipe, []
         flows = recipe.sigma > 0 and recipe.train.reverse and problem.sampler.mixes
         for noise in (0, 1) if flows else (1,):
             y = self._moved(model, direction, rows, 2 * recipe.sampler.steps, noise)
-            found.append(support.landmarks(frame.at(finish, y, rest)))
+            x = frame.at(finish, y, rest)
+            if frame.basis is not None:
+                x = frame.loosened(direction.ends, whole.values, x, rng)
+            found.append(support.landmarks(x))
         self._landmarks[LANDMARKS + finish] = np.stack(found)
 
     def _paths(self, model: Model, rows: Rows) -> np.ndarray:

@@ -124,7 +124,8 @@ class Leg:
         elif problem.latent:  # the rows are noise, and any of it will do
             rows = rows.holding(np.resize(x, (len(x), *problem.bridged.shape)))
         ties = numpy_stream(request.seed if request.noise else 0, "ties", chunk)
-        starts, rest = frame.split(start, Rows.join([rows] * request.draws), ties)
+        rows = Rows.join([rows] * request.draws)
+        starts, rest = frame.split(start, rows, ties)
         pieces = math.ceil(len(starts) / piece_rows(self._device, problem.bridged.width))
 
         def carried(piece: int) -> np.ndarray:
@@ -139,6 +140,7 @@ class Leg:
             stop = sampling.stops[index]
             moved = frame.between(a, b, frame.lifted(states[index]), rest)
             if stop == 1:
+                moved = frame.loosened(direction.ends, rows.values, moved, ties)
                 moved = frame.support(finish).settle(moved, self._landmarks(finish, request.noise))
             out[:, index] = x if stop == 0 else self._decoded(moved).reshape(-1, *x.shape)
         return out

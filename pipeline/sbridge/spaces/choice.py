@@ -13,6 +13,7 @@ from sbridge.spaces.curve import Curve, bulk, strays
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.mismatch import mismatch
 from sbridge.spaces.space import Space
+from sbridge.spaces.sparse import tempered
 from sbridge.spaces.subspace import is_too_wide, narrowed
 from sbridge.spaces.support import Support, is_piled
 from sbridge.spaces.survey import Survey
@@ -92,13 +93,19 @@ class Columns:
             LOPSIDED * self.deviations, widest / 2
         )
 
-    def support(self, narrow: bool, euclidean: bool) -> Support:
+    @cached_property
+    def weighted(self) -> np.ndarray:
+        """Every value in order, as often as its row's weight asks."""
+        if (sample := self.survey.sample).weight is None:
+            return self.every
+        totals = sample.weight.cumsum(dtype=float)
+        even = (np.arange(len(sample)) + 0.5) * totals[-1] / len(sample)
+        return _sorted_columns(sample.values[np.searchsorted(totals, even)])
+
+    def support(self, narrow: bool, euclidean: bool, other: "Columns") -> Support:
         """Results are mapped by rank in a Euclidean column with a pile, or after a subspace."""
-        every, sample = self.every, self.survey.sample
-        if sample.weight is not None:
-            totals = sample.weight.cumsum(dtype=float)
-            even = (np.arange(len(sample)) + 0.5) * totals[-1] / len(sample)
-            every = _sorted_columns(sample.values[np.searchsorted(totals, even)])
+        plain = narrow and self.survey.sample.condition is None
+        every = tempered(self.weighted, other.weighted) if plain else self.weighted
         mapped = np.flatnonzero((self.piled | narrow) & euclidean).tolist()
         piled = {j: Curve.fit(every[j], self.knots) for j in mapped}
         return Support.fit(self.usual, self.shape, piled)
@@ -146,7 +153,10 @@ def choose(
     frame = euclidean if scale == "robust" else _ranked(frame, ends)
     if narrow:
         frame = narrowed(frame, {end: each.sample.values for end, each in surveys.items()})
-    supports = {end: each.support(narrow, scale == "robust") for end, each in ends.items()}
+    supports = {
+        end: each.support(narrow, scale == "robust", other)
+        for (end, each), other in zip(ends.items(), reversed(ends.values()), strict=True)
+    }
     left = mismatch(frame, {end: each.sample for end, each in surveys.items()})
     return scale, replace(frame, supports=supports, mismatch=left)
 

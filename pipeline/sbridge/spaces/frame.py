@@ -16,6 +16,7 @@ from sbridge.spaces.space import Space, column
 from sbridge.spaces.support import Support
 
 Rest = np.ndarray | float
+Ends = tuple[str, str]
 
 ROUNDING = 2.0**-22  # of a value that was stored as float32, with room to spare
 FAR = 10.0  # scores out of reach, past which a distance grows as a logarithm
@@ -91,6 +92,18 @@ class Frame:
     def at(self, end: str, y: np.ndarray, rest: Rest = 0.0) -> np.ndarray:
         """The values at an end of bridged rows, before they settle on its support."""
         return self.between(float(end == "source"), float(end == "target"), self.lifted(y), rest)
+
+    def loosened(self, ends: Ends, start: np.ndarray, x: np.ndarray, rng: Generator) -> np.ndarray:
+        """Results x of a subspace, ready to be ranked: floors and whole numbers are spread out.
+
+        A small push then lifts a few such values, in proportion, and not all of them or none.
+        """
+        if self.basis is None:
+            return x
+        first, last = map(self.support, ends)
+        return x - np.where(start <= first.low, last.heights, first.whole) * rng.random(
+            x.shape, np.float32
+        )
 
     def _values(self, end: str, y: np.ndarray) -> np.ndarray:
         x, support = self.end(end).leave(y), self.support(end)

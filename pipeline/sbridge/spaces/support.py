@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import ndtr
 
 from sbridge.spaces.curve import Curve
 from sbridge.spaces.space import column
+from sbridge.spaces.sparse import height
 
 PILE = 5  # rows on an edge that make it a bound
 FEW_LEVELS = 12  # a column with no more has only those
@@ -43,6 +45,12 @@ class Support:
         whole = np.reshape([(x == np.rint(x)).all() for x in columns], shape)
         low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
         return cls(low, high, whole, piled)
+
+    @cached_property
+    def heights(self) -> np.ndarray:
+        found = np.zeros(self.low.shape)
+        found.flat[list(self.piled)] = [height(curve) for curve in self.piled.values()]
+        return found
 
     def confine(self, x: np.ndarray) -> np.ndarray:
         x = x.clip(self.low, self.high)
