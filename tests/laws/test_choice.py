@@ -92,3 +92,14 @@ def test_copula_pairs_have_the_laws_as_marginals():
     for x, turn in zip(pairs, (turn0, turn1), strict=True):
         assert stats.kurtosis(x.numpy() @ turn.T).max() < -0.9
     assert (pairs[0] - pairs[1]).square().mean() < 0.4  # independent pairs give 2
+
+
+@pytest.mark.parametrize("other", [0, 2])
+def test_a_curve_among_many_plain_columns_is_not_smoothed_away(other):
+    x = np.random.default_rng(other).standard_normal((400, 30))
+    assert not chosen(x).misfit
+    x[:, 1] = x[:, 0] * x[:, other] + 0.2 * x[:, 1]
+    x[:, 1] = stats.norm.ppf(stats.rankdata(x[:, 1]) / 401)
+    found = chosen(x)
+    assert found.misfit > 0.1
+    assert set(found.directions[30:].argmax(1).tolist()) == {0, 1, other}

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from sbridge.benchmarks.accuracy import PEER, Options, Row, samples
 from sbridge.benchmarks.problems import Bends, Mixture, Problem, Product
 from sbridge.benchmarks.scoring import Translate, conditional_error
 from sbridge.methods.gaussian import gaussian_bridge
-from sbridge.storage.run import Run
 from sbridge.verbs.fit import fit
 from sbridge.verbs.status import status
 
@@ -63,10 +61,7 @@ def _solvers(
         peer = Sf2m(x0, x1, sigma, seed)
         next(peer.train([seconds]))
         solvers[PEER] = peer.translate
-    return solvers, {
-        "seconds": seconds,
-        "verdict": status(cast(Run, bridge.run).location)["verdict"],
-    }
+    return solvers, {"seconds": seconds, "verdict": status(bridge)["verdict"]}
 
 
 def _sinkhorn(x0: np.ndarray, x1: np.ndarray, eps: float, rng: np.random.Generator) -> Translate:

@@ -39,7 +39,9 @@ def submit(job: str, address: str, **options: Any) -> int | None:
 
 
 def _close(run: str, bridge: Any) -> None:
-    status(run)
+    from sbridge.verbs.status import describe
+
+    print("\n".join(describe(sbridge.status(bridge), warnings=False)))  # the fit has logged those
     quoted, source = shlex.quote(run), bridge.problem.inputs.get("source")
     if source is None:
         print(f"Next: sbridge sample {quoted} -n 100 --out OUTPUT")

@@ -14,6 +14,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from sbridge.laws.clusters import Clusters
+from sbridge.laws.curves import missed_curves
 from sbridge.laws.factors import KEEPS, Factors, dependence, log_densities, turned
 
 WIDEST = 256  # values a row
@@ -61,6 +62,13 @@ class Smoothing:
 
 def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
     """Laws are fitted to `first` and compared on `aside`. The winner is fitted to `every` row."""
+    found = _likeliest(first, aside, every, rng)
+    gains = missed_curves(every, found.law.smooth(every, rng))
+    directions = torch.cat([found.directions, gains.diag()[gains > 0]])
+    return Smoothing(found.law, directions, max(found.misfit, float(gains.max())))
+
+
+def _likeliest(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
     gaussian = Clusters.fit(first, 1, rng)
     clusters, enough = _best_clusters(first, aside, gaussian, rng)
     kept = clusters.keeps(first, aside, rng)

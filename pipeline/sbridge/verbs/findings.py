@@ -89,6 +89,5 @@ def _remarks(found: Mapping[str, float]) -> Iterator[str]:
     names = {"unmoved": "no change", "shifted": "a mean shift", "gaussian": "a Gaussian bridge"}
     rivals = {name: found[f"miss_{key}"] for key, name in names.items() if f"miss_{key}" in found}
     level = [name for name, size in rivals.items() if size <= max(found["miss"], 1)]
-    yield (
-        f"These do as well: {', '.join(level)}." if level else "It beats the untrained baselines."
-    )
+    lead = "These also pass" if found["miss"] <= 1 else "These miss by no more"
+    yield f"{lead}: {', '.join(level)}." if level else "It beats the untrained baselines."

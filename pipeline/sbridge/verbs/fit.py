@@ -42,7 +42,7 @@ from sbridge.verbs.prepare import (
     prepare,
     require_same,
 )
-from sbridge.verbs.status import driving
+from sbridge.verbs.status import driving, status
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +74,19 @@ def fit(
     inputs = {"source": source, "target": target, "conditions": conditions, "pairs": pairs}
     inputs |= objects
     if job.run is not None:
-        return model_of(_fit(job, inputs, holdout), job)
+        return _finished(_fit(job, inputs, holdout), job)
     scratch = tempfile.TemporaryDirectory(prefix="sbridge-")
     job = job.model_copy(update={"run": scratch.name, "mlflow": job.mlflow or "off"})
     run = _fit(job, inputs, holdout)
     weakref.finalize(run, scratch.cleanup)
-    return model_of(run, job)
+    return _finished(run, job)
+
+
+def _finished(run: Run, deployment: Deployment) -> Bridge:
+    bridge = model_of(run, deployment)
+    for warning in status(bridge)["warnings"]:
+        log.warning("%s", warning)
+    return bridge
 
 
 def _is_object(given: Any) -> bool:
@@ -120,7 +127,7 @@ def resume(
         if is_chain(opened):
             log.info("%s", leg.header["name"])
         _continue(leg, deployment, rounds, partial(_prepare_again, leg))
-    return model_of(opened, deployment)
+    return _finished(opened, deployment)
 
 
 def _fit_chain(

@@ -6,13 +6,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sbridge.errors import SbridgeError
+from sbridge.errors import InputError, SbridgeError
 from sbridge.model.timeline import Timeline, is_chain, leg_location
 from sbridge.storage.run import Location, Run
 from sbridge.tracking.mirror import mlflow_run_id
 from sbridge.verbs.findings import Findings, findings, worst
+
+if TYPE_CHECKING:
+    from sbridge.model.bridge import Bridge
 
 QUIET_SECONDS = 900  # after which a driver on another machine is taken to have stopped
 
@@ -54,9 +57,11 @@ def _is_alive(pid: int) -> bool:
     return True
 
 
-def status(run: Location) -> dict[str, Any]:
+def status(run: "Location | Bridge") -> dict[str, Any]:
     """A run's state (running, stopped, failed or finished), rounds, last metrics and verdict."""
-    opened = Run.open(run)
+    opened = Run.open(run) if isinstance(run, str | os.PathLike) else run.run
+    if opened is None:
+        raise InputError("An exported model has no status. Give its run.")
     if is_chain(opened):
         return _chain_status(opened)
     version, total = opened.version(), opened.totals()[-1]
@@ -108,11 +113,11 @@ def _chain_status(run: Run) -> dict[str, Any]:
     }
 
 
-def describe(facts: dict[str, Any]) -> list[str]:
+def describe(facts: dict[str, Any], warnings: bool = True) -> list[str]:
     """A status as lines for people."""
     if "legs" in facts:
         whole = f"{facts['rounds_done']} of {facts['rounds_total']} rounds"
-        legs = (describe({**leg, "run": leg["name"]}) for leg in facts["legs"])
+        legs = (describe({**leg, "run": leg["name"]}, warnings) for leg in facts["legs"])
         lines = [f"  {'  ' * bool(i)}{line}" for leg in legs for i, line in enumerate(leg)]
         return [f"{facts['run']}: a chain, {facts['state']}, {whole}.", *lines]
     metrics = facts["metrics"]
@@ -125,4 +130,4 @@ def describe(facts: dict[str, Any]) -> list[str]:
     lines += facts["findings"]
     if "cost/forward" in metrics:
         lines.append(f"Mean squared move: {metrics['cost/forward']:.4g}.")
-    return lines + [f"Warning: {warning}" for warning in facts["warnings"]]
+    return lines + [f"Warning: {warning}" for warning in facts["warnings"] if warnings]
