@@ -1,5 +1,7 @@
 """The benchmarks' own answers and scores, each by two routes."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -36,7 +38,7 @@ def test_a_shifted_sampler_scores_its_shift_above_the_floor():
 def test_the_command_keeps_its_rows_in_parquet_and_mlflow(tmp_path, monkeypatch):
     pytest.importorskip("torchcfm")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(scoring, "DRAWS", 20)
+    monkeypatch.setattr(scoring, "conditional_error", partial(scoring.conditional_error, each=20))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     tiny = [f"--set={key}={value}" for key, value in TINY.items()]
     chosen = ["--d", "2", "--eps", "1", "--rows", "500", "--methods", "bm2", "torchcfm"]

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sbridge.benchmarks import accuracy, climate, few_rows, images, speed
+from sbridge.benchmarks import accuracy, climate, few_rows, genes, images, lineage, speed
 from sbridge.benchmarks.accuracy import Options, Row
 from sbridge.errors import InputError
 
@@ -28,6 +28,9 @@ SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
     "mixture": accuracy.mixture,
     "products": accuracy.products,
     "cells": accuracy.cells,
+    "lineage": lineage.lineage,
+    "genes": genes.genes,
+    "atlas": genes.atlas,
     "climate": climate.climate,
     "rows": few_rows.few_rows,
     "kernels": partial(_call, "kernels:kernels"),
