@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from support.datasets import opened, shifted, two_draws, values
 
-from sbridge.data.inputs import open_ends, open_like
+from sbridge.data.inputs import open_ends, open_like, open_one
 from sbridge.data.selection import Selection
 from sbridge.errors import InputError
 

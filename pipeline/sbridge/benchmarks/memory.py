@@ -1,17 +1,13 @@
 """Peak memory of a fit and a translation as the input grows. Linux only."""
 
-import re
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sbridge.errors import RunError
+from sbridge.benchmarks.costs import SBRIDGE, cost_of
 
 WIDTH, ROWS_A_WRITE, CLASSES = 128, 2**15, 8
 SHORT = ("rounds=6", "train.steps=40", "network.width=32", "sampler.steps=2", "coupling.block=256")
@@ -46,14 +42,5 @@ def _write(path: Path, rows: int, seed: int) -> None:
             file.write((block + first * CLASSES // rows).data)
 
 
-def _peak(*arguments: str) -> int:
-    """A command's peak resident MB. getrusage would count this process's, inherited at the fork."""
-    command, peak = [sys.executable, "-m", "sbridge", *arguments], 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-            peak = int(found[1]) if found else peak
-            time.sleep(0.05)
-    if process.returncode:
-        raise RunError(f"sbridge {arguments[0]} ended with status {process.returncode}.")
-    return round(peak * 1024 / 1e6)
+def _peak(*arguments: str) -> float:
+    return cost_of([*SBRIDGE, *arguments])["peak_mb"]
