@@ -50,7 +50,7 @@ def transition_table(found: Mapping[str, Any]) -> Table:
     more = {"share": [f"{x:.0%}" for x in found["from_shares"]]}
     if found["growth"]:
         more["growth"] = [f"{x:.3g}" for x in found["growth"]]
-    if set(found["from"]) & set(found["to"]):
+    elif set(found["from"]) & set(found["to"]):
         more["forced out"] = [f"{x:.0%}" for x in found["forced"]]
     rows = [
         [start, str(count), *own, *(f"{share:.0%}" for share in shares)]
@@ -73,8 +73,8 @@ def conservation(found: Mapping[str, Any]) -> str:
     changed, forced = found["changed_in_all"], found["forced_in_all"]
     text = f"{changed:.0%} of the mass changes {found['column']}. "
     if found["growth"]:
-        return text + f"After growth, the ends' shares force {forced:.0%} to."
-    text += f"With mass conserved, the ends' shares alone force {forced:.0%} to."
+        return text.strip()
+    text += f"With mass conserved, the ends' shares alone force {forced:.0%} to change."
     return text + " If types grow or die instead, fit with --unbalanced." * (forced > MUCH_FORCED)
 
 
