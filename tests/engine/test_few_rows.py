@@ -47,6 +47,29 @@ def test_between_gaussians_nothing_is_trained_unless_asked():
     assert steps[0] == 2 < steps[1]
 
 
+def test_rounds_that_are_added_to_an_idle_fit_train(tmp_path):
+    idle = sbridge.fit(runs.SOURCE, runs.TARGET, run=tmp_path, mlflow="off")
+    before, more = idle.translate(runs.SOURCE), idle.problem.recipe.rounds + 2
+    after = sbridge.resume(tmp_path, rounds=more, mlflow="off").translate(runs.SOURCE)
+    assert 1e-4 < np.abs(after - before).mean() < 0.1
+
+
+def test_copies_of_rows_do_not_get_them_memorised():
+    rng = np.random.default_rng(0)
+    a, b, new, real = (rng.normal(size=(n, 20)) for n in (100, 100, 500, 500))
+    moved = sbridge.fit(a.repeat(3, 0), b.repeat(3, 0)).translate(new)
+    assert np.median(cdist(moved, b).min(1)) > 0.95 * np.median(cdist(real, b).min(1))
+
+
+def test_rows_keep_their_places_when_each_condition_has_few():
+    rng = np.random.default_rng(0)
+    ages = rng.integers(20, 80, (3, 250, 1)) / 20
+    a, b, new = rng.normal(size=(3, 250, 8))
+    b, wanted = (x + (age - 2.5) ** 2 for x, age in ((b, ages[1]), (new, ages[2])))
+    bridge = sbridge.fit(a, b, conditions=(ages[0], ages[1]))
+    assert np.mean((bridge.translate(new, condition=ages[2]) - wanted) ** 2) < 0.25
+
+
 def test_a_plan_that_the_laws_changed_resumes_to_the_same_bits(tmp_path):
     with pytest.raises(runs.Crash), runs.after_rounds(None, runs.crash):
         runs.fit(tmp_path, coupling__block=None)

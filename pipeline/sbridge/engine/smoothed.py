@@ -67,16 +67,24 @@ def _chosen(rows: Rows, strength: float, rng: Generator) -> dict[Key, Smoother]:
     groups = _groups(rows)
     for key, which in groups if len(groups) <= MOST_GROUPS else ():
         if len(which) >= SMALLEST_GROUP:
-            aside = max(len(which) // 4, 3)
+            aside = _aside(rows.values[which])
             first, second, every = (
                 torch.from_numpy(rows[part].resampled(rng).values).flatten(1)
-                for part in (which[aside:], which[:aside], which)
+                for part in (which[~aside], which[aside], which)
             )
             found = choose(first, second, every, rng)
             # The law's bias is weighed against the rows' noise, which falls as their number.
             share = 1 / (1 + len(which) * found.misfit / HALF_REAL)
             laws[key] = Smoother(found, strength * share)
     return laws
+
+
+def _aside(x: np.ndarray) -> np.ndarray:
+    """A quarter of the rows, with their copies, which would make memorising look right."""
+    _, firsts, kinds, counts = np.unique(x.reshape(len(x), -1), True, True, True, axis=0)
+    if counts.max() > len(x) / 20:  # so common a row is a feature of the law
+        return np.arange(len(x)) < max(len(x) // 4, 3)
+    return firsts[kinds] < np.sort(firsts)[max(len(firsts) // 4, 3)]
 
 
 def _groups(rows: Rows) -> list[tuple[Key, np.ndarray]]:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
-from sbridge.engine.choices import choices
+from sbridge.engine.choices import choices, planned
 from sbridge.engine.executor import Executor, LocalExecutor
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.engine.ingest import ingest, ingest_known
@@ -26,7 +26,7 @@ from sbridge.model.loading import model_of
 from sbridge.model.timeline import Timeline, is_chain, legs_of, timeline_in
 from sbridge.plan.job import GAUSSIAN, Deployment, Job
 from sbridge.plan.problem import Problem
-from sbridge.plan.rounds import Round, schedule
+from sbridge.plan.rounds import Round
 from sbridge.settings import is_path, validate
 from sbridge.storage.records import Record
 from sbridge.storage.run import Location, Run
@@ -226,14 +226,14 @@ def _continue(
             try:
                 if run.version() is None:
                     _begin(run, problem, inputs(), executor)
-                _train(run, _planned(run, problem), deployment, executor, mirror)
+                _train(run, planned(run, problem), deployment, executor, mirror)
             except DamagedData as damage:
                 log.warning("%s Copying the input again.", damage)
                 try:
                     _copy_inputs(run, problem, inputs(), executor)
                 except InputError as error:
                     raise RunError(f"{damage} {error}") from None
-                _train(run, _planned(run, problem), deployment, executor, mirror)
+                _train(run, planned(run, problem), deployment, executor, mirror)
 
 
 def _copy_inputs(run: Run, problem: Problem, prepared: Prepared, executor: Executor) -> None:
@@ -248,10 +248,6 @@ def _copy_inputs(run: Run, problem: Problem, prepared: Prepared, executor: Execu
         copy_couplings(run, problem.recipe.init.couplings)
     with limited_threads(1):  # so that the driver's core count cannot change a bit
         fit_laws(run, problem)
-
-
-def _planned(run: Run, problem: Problem) -> list[Round]:
-    return schedule(problem.recipe.but(run.record(0).get("choices", {})), run.totals())
 
 
 def _begin(run: Run, problem: Problem, prepared: Prepared, executor: Executor) -> None:
