@@ -73,6 +73,14 @@ def test_fill_values_are_no_part_of_the_curve(fills):
     assert abs(spoiled.enter(np.array(fills, float))).max() < 4
 
 
+@pytest.mark.parametrize(
+    ("far", "is_code"), [(-99.9, True), (-999, True), (-97, False), (99, False)]
+)
+def test_repeated_nines_need_only_a_narrow_gulf(far, is_code):
+    x = np.sort(np.r_[np.random.default_rng(0).normal(10, 8, 500), [far] * 50])
+    assert (strays(x) == (is_code & (x == far))).all()
+
+
 def test_an_edge_that_is_no_bound_goes_on():
     x = np.sort(np.random.default_rng(0).normal(0, 5, 1000))
     warmer = Curve.fit(x / 2, 128).leave(Curve.fit(x, 128).enter(x + 40))

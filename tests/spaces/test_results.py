@@ -123,3 +123,8 @@ def test_wide_rows_keep_their_remainder_and_take_the_targets_values():
     assert np.corrcoef(x[:, 200:].ravel(), y[:, 200:].ravel())[0, 1] > 0.85
     scores = sbridge.evaluate(bridge)["comparisons"][0]["scores"]
     assert scores["bridge"]["energy_distance"] < scores["no change"]["energy_distance"] / 3
+
+
+def test_pairs_of_counts_are_kept_exactly():
+    b = A.assign(cloud=A.cloud + 1)
+    assert (sbridge.fit(A, b, paired=True).translate(A).cloud == b.cloud).mean() > 0.98

@@ -84,7 +84,7 @@ def _dealt(
     with tempfile.TemporaryFile() as spill:
         first, bounds = 0, []
         for chunk in data.chunks():
-            x = frame.enter(end, chunk, numpy_stream(recipe.seed, "ties", end, first))
+            x = frame.enter(end, chunk, problem.ties(recipe.seed, "ties", end, first))
             table = np.hstack([part.reshape(len(x), -1) for part in x.arrays().values()])
             width = table.shape[1]
             homes = rng.permutation(np.arange(first, first + len(x)) % blocks)

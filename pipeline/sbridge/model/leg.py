@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from sbridge.core.direction import Direction
-from sbridge.core.randomness import numpy_stream, torch_stream
+from sbridge.core.randomness import torch_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.hardware import Hardware, side_by_side
 from sbridge.engine.model import Model
@@ -123,7 +123,7 @@ class Leg:
             rows = rows.holding(problem.latent.encode(x, *self._coding))
         elif problem.latent:  # the rows are noise, and any of it will do
             rows = rows.holding(np.resize(x, (len(x), *problem.bridged.shape)))
-        ties = numpy_stream(request.seed if request.noise else 0, "ties", chunk)
+        ties = problem.ties(request.seed if request.noise else 0, "ties", chunk)
         rows = Rows.join([rows] * request.draws)
         starts, rest = frame.split(start, rows, ties)
         pieces = math.ceil(len(starts) / piece_rows(self._device, problem.bridged.width))

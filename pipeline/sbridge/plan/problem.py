@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from sbridge.core.paths import Interpolant
+from sbridge.core.randomness import numpy_stream
 from sbridge.data.selection import Schema
 from sbridge.methods.networks import Network, network_named
 from sbridge.methods.recipe import Recipe
@@ -90,6 +91,10 @@ class Problem:
         """Whether one step to the predicted end stands in for the mean of many dear draws."""
         noisy = self.sampler.has_path and self.recipe.sigma > 0
         return self.is_images and noisy and not self.schema.treated
+
+    def ties(self, *position: int | str) -> np.random.Generator | None:
+        """What spreads the rows that share a value. Between pairs, that would only be noise."""
+        return None if self.recipe.paired else numpy_stream(*position)
 
     @cached_property
     def interpolant(self) -> Interpolant:

@@ -1,5 +1,6 @@
 """One column's monotone map between its values and normal scores."""
 
+import re
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Self
@@ -11,6 +12,7 @@ from scipy.special import ndtr, ndtri
 STRAY_GAP = 10.0  # ranges of the other values, past which one is a stray
 STRAY_SHARE = 0.002  # more strays than this are a cluster, unless they are one code
 ATOM_SHARE = 0.005  # of the rows, on one value
+NINES = re.compile(r"(-9|999)[9.]*")
 FEW_LEVELS = 64
 TAIL = 2.0  # scores inside an edge, over which the slope beyond it is measured
 
@@ -30,6 +32,7 @@ def bulk(x: np.ndarray) -> float:
 def strays(x: np.ndarray) -> np.ndarray:
     """Which sorted values lie past a gulf, and are a few wild rows or a code such as -9999.
 
+    A repeated value that is all nines needs a gulf only as wide as the other values' range.
     Zero is never a stray, and nothing is one beside fewer than three other values.
     """
     n, gaps = len(x), np.diff(x)
@@ -37,7 +40,12 @@ def strays(x: np.ndarray) -> np.ndarray:
 
     def apart(outer: np.ndarray, gap: float, span: float) -> bool:
         few = len(outer) <= max(2, STRAY_SHARE * n) or len(np.unique(outer)) <= 2
-        return not len(outer) or bool(gap > STRAY_GAP * span and few and outer.all())
+        nines = (
+            few and len(outer) > 1 and outer[0] == outer[-1] and NINES.fullmatch(f"{outer[0]:g}")
+        )
+        return not len(outer) or bool(
+            gap > span * (1 if nines else STRAY_GAP) and few and outer.all()
+        )
 
     wide = wide[np.argsort(-gaps[wide - 1], kind="stable")[:4]]
     firsts, lasts = sorted(wide[wide <= n // 2], reverse=True), sorted(wide[wide > n // 2])
