@@ -109,7 +109,7 @@ def add_bench(parser: ArgumentParser) -> None:
     add("--d", nargs="+", type=int, metavar="N", help="only these dimensions")
     add("--eps", nargs="+", type=float, metavar="E", help="only these values of sigma squared")
     add("--rows", type=int, metavar="N", help="samples of each end (default: 100,000)")
-    add("--data", metavar="PATH", help="the folder of cells, or the MNIST file")
+    add("--data", metavar="PATH", help="the real data of a suite that needs some")
     add("--out", metavar="FOLDER", help="for the results (default: runs/bench)")
     add("--mlflow", metavar="URI", help="as for fit")
     add("--set", action="append", metavar="KEY=VALUE", help="a setting for every fit")

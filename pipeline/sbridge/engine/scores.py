@@ -100,7 +100,10 @@ class Scorer:
         rng = numpy_stream(problem.recipe.seed, "landmarks", direction)
         n = min(LANDMARK_ROWS, max(LANDMARK_VALUES // problem.schema.width, 512))
         # The starts take the finish's mix of conditions, to which its quantiles belong.
-        goals = self._real.draw(finish, n, rng)
+        goals = self._real.draw(finish, min(n, self._real.count(finish)), rng)
+        if len(goals) < n:  # every row equally often, so that chance does not tilt the mix
+            goals = Rows.join([goals, self._real.held_out(finish, rng)])
+            goals = Rows.join([goals] * max(n // len(goals), 1))
         rest: Rest = 0.0
         if frame.basis is None:
             rows = self._real.partners(goals, start, rng)[1]
