@@ -72,9 +72,10 @@ def test_a_mean_keeps_a_real_pattern_and_drops_a_chance_one(tiny_fit):
 
 
 def test_the_mean_of_a_paired_fit_beats_its_linear_start_and_its_draws(squares, tiny_fit):
+    """The noise leaves a square's place in doubt, so draws differ."""
     clean = squares(300, (1, 8, 8))
-    noisy = clean + np.random.default_rng(0).normal(0, 0.6, clean.shape).astype(np.float32)
-    settings = {"train.steps": 60, "train.batch": 32, "network.width": 16}
+    noisy = clean + np.random.default_rng(0).normal(0, 1.3, clean.shape).astype(np.float32)
+    settings = {"train.steps": 80, "train.batch": 32, "network.width": 16}
     linear, trained = (
         tiny_fit(noisy[50:], clean[50:], each, paired=True, rounds=2)
         for each in ({"train.lr": 1e-9}, settings)
