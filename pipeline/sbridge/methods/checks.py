@@ -85,6 +85,8 @@ def _training_faults(recipe: Recipe, method: Method) -> Faults:
         f"Every round is a warm-up, so {name} would never train the forward direction. Raise "
         "--rounds, or lower coupling.warmup.": recipe.coupling.start == REFERENCE.name
         and recipe.warm_rounds(recipe.rounds) >= recipe.rounds,
+        "smoothing would part rows from their partners. Leave it out.": recipe.paired
+        and recipe.smoothing > 0,
         f"train.reverse is off, but {name} needs both directions.": both_ways and not train.reverse,
         f"train.batch is {train.batch}, which train.accumulate = {train.accumulate} does not "
         "divide.": train.batch % train.accumulate > 0,

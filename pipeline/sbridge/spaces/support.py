@@ -69,7 +69,7 @@ class Support:
         """The quantiles of a model's results at the knots of `piled`, end to end."""
         return np.concatenate(
             [
-                np.quantile(results[column(results, j)], ndtr(curve.scores))
+                np.quantile(results[column(results, j)], ndtr(curve.scores), method="hazen")
                 for j, curve in self.piled.items()
             ]
         )
