@@ -93,12 +93,14 @@ class Frame:
         """The values at an end of bridged rows, before they settle on its support."""
         return self.between(float(end == "source"), float(end == "target"), self.lifted(y), rest)
 
-    def loosened(self, ends: Ends, start: np.ndarray, x: np.ndarray, rng: Generator) -> np.ndarray:
+    def loosened(
+        self, ends: Ends, start: np.ndarray, x: np.ndarray, rng: Generator | None
+    ) -> np.ndarray:
         """Results x of a subspace, ready to be ranked: floors and whole numbers are spread out.
 
         A small push then lifts a few such values, in proportion, and not all of them or none.
         """
-        if self.basis is None:
+        if self.basis is None or rng is None:
             return x
         first, last = map(self.support, ends)
         return x - np.where(start <= first.low, last.heights, first.whole) * rng.random(
