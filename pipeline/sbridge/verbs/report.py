@@ -116,8 +116,8 @@ def _page(
     if found and found["by_sigma"]:
         text = (
             "Snapshots cannot show how random a fate is: sigma sets that. The same rows are run "
-            "with less and more noise, which comes close to fitting with that --sigma. Up to a "
-            "tenth of a change comes from the draws alone."
+            "with less and more noise, which comes close to fitting with that --sigma. Few "
+            "--draws add changes of their own."
         )
         sections.append(Section("Fates and sigma", text, tables=[tables.sigma_table(found)]))
     ends = [model.legs[0].problem.inputs.get("source"), model.legs[-1].problem.inputs["target"]]
