@@ -61,7 +61,7 @@ def test_zeros_have_each_classes_share_when_the_classes_differ_in_size():
         return (rng.gamma(2, 1, (2000, 1)) + 3 * wet[:, None]) * np.c_[wet | (not dry)], wet
 
     (a, first), (b, last) = end(0, 0.8, False), end(1, 0.3, True)
-    y = fit(a, b, conditions=(first, last), sigma=0.3).translate(a, condition=first)
+    y = sbridge.fit(a, b, conditions=(first, last), sigma=0.3).translate(a, condition=first)
     assert (y[first] == 0).mean() < 0.02 and (y[~first] == 0).mean() > 0.95
 
 
@@ -128,3 +128,13 @@ def test_wide_rows_keep_their_remainder_and_take_the_targets_values():
 def test_pairs_of_counts_are_kept_exactly():
     b = A.assign(cloud=A.cloud + 1)
     assert (sbridge.fit(A, b, paired=True).translate(A).cloud == b.cloud).mean() > 0.98
+
+
+def test_few_wide_rows_get_the_targets_spread():
+    a, b = np.random.default_rng(0).normal(size=(2, 30, 250))
+    assert sbridge.fit(a, b).translate(a).std(0).mean() == pytest.approx(b.std(0).mean(), rel=0.04)
+
+
+def test_pairs_cannot_be_smoothed():
+    with pytest.raises(sbridge.InputError, match="partners"):
+        fit(A, B, paired=True, smoothing=1)
