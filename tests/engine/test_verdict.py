@@ -16,7 +16,15 @@ LAWS = {
 
 def told(*ends, **options):
     bridge = sbridge.fit(*ends, **options)
-    return sbridge.status(bridge.run.location)
+    return sbridge.status(bridge)
+
+
+def test_a_lost_curve_among_many_columns_is_a_miss_and_python_warns_of_it(caplog):
+    a, b, again = np.random.default_rng(0).normal(size=(3, 400, 30))
+    for x in (b, again):
+        x[:, 1] = x[:, 0] ** 2 + 0.2 * x[:, 1]
+    assert verdict.straightened(again, b) == -1
+    assert told(a, b, set=TINY)["verdict"] == "missed" and "curved relation" in caplog.text
 
 
 @pytest.mark.parametrize("law", LAWS.values(), ids=LAWS)
@@ -104,5 +112,5 @@ def test_pairs_are_judged_against_shuffled_ones():
     a, noise = np.random.default_rng(0).normal(size=(2, 600, 2))
     assert told(a, 0.1 * noise - a, paired=True, set=TINY)["verdict"] == "matched"
     facts = told(a, 0.1 * noise - a, paired=True, method="bm2", set=TINY)
-    assert facts["verdict"] == "missed" and "miss their pairs" in facts["warnings"][0]
+    assert facts["verdict"] == "missed" and "miss their pairs" in " ".join(facts["warnings"])
     assert classifier_auc(a, a + 0.001 * noise) == pytest.approx(0.5, abs=0.03)

@@ -69,6 +69,8 @@ def judge(
     if fitted.size > 1 and recipe.smoothing:
         smoothed = SmoothedRows(run, problem).partners(starts, finish, rng)[1]
         found["miss_smoothed"] = miss(values(smoothed, result=True), smoothed).size
+    if recipe.smoothing:
+        found["straightened_column"] = verdict.straightened(_flat(after), _flat(wanted))
     if problem.inputs.keys() >= {start, finish}:
         found |= _kept(problem, run, _flat(before), _flat(after), _flat(wanted), rng)
     if recipe.paired:

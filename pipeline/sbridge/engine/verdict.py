@@ -8,15 +8,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from scipy.special import ndtri
 
 from sbridge.engine.anchor import gap_noise, marginal_gap
+from sbridge.laws.curves import missed_curves
 from sbridge.methods.gaussian import gaussian_bridge
 
 CHANCE = 0.003  # that sampling noise alone fails some column
 COLUMN_TOLERANCE, JOINT_TOLERANCE, JOINT_NOISES = 0.02, 1e-3, 4
 MOST_COLUMNS = 1024
+LOST_CURVE = 0.1  # in log likelihood a row
 PLAIN_EPS = 0.1  # of the Gaussian bridge that shows what a column could keep
 
 
@@ -71,6 +74,12 @@ def erased(start: np.ndarray, moved: np.ndarray, real: np.ndarray, rng: Generato
     could = kept(before, gaussian_bridge(before, before, goal, 1, PLAIN_EPS, rng))
     lost = np.nan_to_num((could > 0.8) * (could / 2 - kept(start, moved)))
     return int(lost.argmax()) if lost.max() > 3 / math.sqrt(len(start)) else -1
+
+
+def straightened(x: np.ndarray, real: np.ndarray) -> int:
+    """A column whose curved relation to others differs between rows x and real rows, or -1."""
+    gains = missed_curves(*(torch.tensor(normal_scores(rows)).float() for rows in (real, x)))
+    return int(gains.argmax()) if gains.max() > LOST_CURVE else -1
 
 
 def nearness(x: np.ndarray, unseen: np.ndarray, trained: np.ndarray) -> float:

@@ -12,6 +12,7 @@ from sbridge.errors import InputError
 from sbridge.spaces.curve import Curve, bulk, strays
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.mismatch import mismatch
+from sbridge.spaces.rules import rules_of
 from sbridge.spaces.space import Space
 from sbridge.spaces.sparse import tempered
 from sbridge.spaces.subspace import is_too_wide, narrowed
@@ -108,7 +109,8 @@ class Columns:
         every = tempered(self.weighted, other.weighted) if plain else self.weighted
         mapped = np.flatnonzero((self.piled | narrow) & euclidean).tolist()
         piled = {j: Curve.fit(every[j], self.knots) for j in mapped}
-        return Support.fit(self.usual, self.shape, piled)
+        rules = rules_of(self.survey.sample.values)
+        return replace(Support.fit(self.usual, self.shape, piled), rules=rules)
 
 
 def _sorted_columns(x: np.ndarray) -> np.ndarray:

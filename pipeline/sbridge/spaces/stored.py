@@ -10,6 +10,7 @@ import numpy as np
 
 from sbridge.spaces.curve import Curve
 from sbridge.spaces.frame import Frame
+from sbridge.spaces.rules import Rules
 from sbridge.spaces.space import Space
 from sbridge.spaces.support import Support
 
@@ -27,6 +28,8 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
     for end, support in frame.supports.items():
         bounds = {name: _packed(getattr(support, name)) for name in BOUNDS}
         stored[end]["support"] = bounds | {"piled": _joined(support.piled)}
+        if support.rules is not None:
+            stored[end]["support"]["rules"] = list(map(_packed, support.rules))
     if frame.basis is not None:
         stored |= {"basis": _packed(frame.basis), "remainders": list(frame.remainders)}
     return stored
@@ -37,15 +40,17 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
         Space(_array(each["mean"]), _array(each["scale"]), _curves(each.get("curves")))
         for each in map(stored.__getitem__, SPACES)
     )
-    supports = {
-        end: Support(**{name: _array(each[name]) for name in BOUNDS}, piled=_curves(each["piled"]))
-        for end in SPACES
-        if (each := stored[end].get("support"))
-    }
+    supports = {end: _support(each) for end in SPACES if (each := stored[end].get("support"))}
     frame = Frame(source, target, condition, stored["unit"], supports)
     if "basis" not in stored:
         return frame
     return replace(frame, basis=_array(stored["basis"]), remainders=tuple(stored["remainders"]))
+
+
+def _support(stored: Mapping[str, Any]) -> Support:
+    low, high, whole = (_array(stored[name]) for name in BOUNDS)
+    rules = Rules(*map(_array, stored["rules"])) if "rules" in stored else None
+    return Support(low, high, whole, _curves(stored["piled"]), rules)
 
 
 def _packed(x: np.ndarray) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sbridge.spaces.curve import Curve
+from sbridge.spaces.rules import Rules
 from sbridge.spaces.space import column
 from sbridge.spaces.sparse import height
 
@@ -30,6 +31,7 @@ class Support:
     high: np.ndarray = field(default_factory=lambda: np.array(np.inf))
     whole: np.ndarray = field(default_factory=lambda: np.array(False))
     piled: Mapping[int, Curve] = field(default_factory=dict)
+    rules: Rules | None = None
 
     @classmethod
     def fit(
@@ -82,6 +84,8 @@ class Support:
                 knots = landmarks[first : (first := first + len(curve.scores))]
                 by_rank = replace(curve, scores=knots, slopes=np.ones(2))
                 x[column(x, j)] = by_rank.leave(x[column(x, j)])
+        if self.rules is not None:
+            x = self.rules.obeyed(x.clip(self.low, self.high), self.low, self.high, self.whole)
         return self.confine(x)
 
 

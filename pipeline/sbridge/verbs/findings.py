@@ -51,10 +51,14 @@ def _faults(run: Run, found: Mapping[str, float], way: str, end: str) -> Iterato
             f"Results at the {end} forget their inputs in {_column(run, found['erased_column'])}. "
             "Try --set scale=quantiles, or a lower --sigma."
         )
+    if found.get("straightened_column", -1) >= 0:
+        where = _column(run, found["straightened_column"])
+        yield f"Results at the {end} miss a curved relation in {where}."
     if found.get("nearness", 1) < COPIES:
         yield f"Results lie on the {end}'s training rows. Fit with fewer rounds or more rows."
     if found.get("pair_error", 0) > SHUFFLED:
-        yield f"Results miss their pairs at the {end} by more than chance. Try --method augmented."
+        advice = " Try --method augmented." * (run.header["recipe"]["method"] != "augmented")
+        yield f"Results miss their pairs at the {end} by more than chance.{advice}"
 
 
 def _column(run: Run, index: float) -> str:

@@ -1,0 +1,75 @@
+"""Rules between columns that every row obeys: shares with a fixed sum, or a low under its high."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+WIDEST, FEWEST_ROWS, MOST_ROWS = 64, 30, 4096
+FLAT = 1e-4  # the variance of a sum of standardised columns, under which it may be a rule
+BY_CHANCE = 12  # unrelated pairs of rows that would break an order, for it to count
+
+
+class Rules(NamedTuple):
+    """Rows x have x @ `weights`.T = `totals`, and x[i] <= x[j] for each (i, j) of `orders`."""
+
+    weights: np.ndarray
+    totals: np.ndarray
+    spreads: np.ndarray
+    orders: np.ndarray
+
+    def obeyed(
+        self, x: np.ndarray, low: np.ndarray, high: np.ndarray, whole: np.ndarray
+    ) -> np.ndarray:
+        """Rows within their bounds, changed as little as the rules allow."""
+        x = x.astype(float)
+        for pair in self.orders:
+            x[:, pair] = np.sort(x[:, pair], 1).clip(low[pair], high[pair])
+        if len(self.totals):
+            free = np.abs(self.weights * self.spreads).max(0) > FLAT**0.5
+            rng = np.random.default_rng(0)
+            x = self._summed(x, low, high, free)
+            for j in np.flatnonzero(free & whole):  # at random, so that no column gains
+                x[:, j], free[j] = np.floor(x[:, j].round(3) + rng.random(len(x))), False
+                x = self._summed(x, low, high, free)
+        return x
+
+    def _summed(
+        self, x: np.ndarray, low: np.ndarray, high: np.ndarray, free: np.ndarray
+    ) -> np.ndarray:
+        """A value moves the less, the nearer it is to a bound, so zeros stay if they can."""
+        for _ in range(4):
+            room = np.minimum(np.minimum(x - low, high - x), self.spreads).clip(0)
+            moves = (free * self.spreads * (room + 1e-4 * self.spreads))[:, None] * self.weights
+            gram = moves @ self.weights.T + 1e-9 * np.eye(len(self.totals))
+            excess = x @ self.weights.T - self.totals
+            x = (x - (np.linalg.solve(gram, excess[..., None]) * moves).sum(1)).clip(low, high)
+        return x
+
+
+def rules_of(x: np.ndarray) -> Rules | None:
+    x = x[:: len(x) // MOST_ROWS + 1].astype(float)
+    if x.ndim != 2 or x.shape[1] > WIDEST or len(x) < max(FEWEST_ROWS, 3 * x.shape[1]):
+        return None
+    weights, orders = _sums(x), _orders(x)
+    if not (len(weights) or len(orders)):
+        return None
+    return Rules(weights, weights @ x.mean(0), x.std(0), orders)
+
+
+def _sums(x: np.ndarray) -> np.ndarray:
+    """Those that vary by no more than the rounding of their terms explains."""
+    varies = np.ptp(x, axis=0) > 0
+    spreads = np.where(varies, x.std(0), np.inf)
+    z = (x - x.mean(0)) / spreads
+    variances, vectors = np.linalg.eigh(z.T @ z / len(x) + np.diag(~varies))
+    weights = vectors.T[variances < FLAT] / spreads
+    gaps = np.diff(np.sort(x, 0), axis=0)
+    units = np.where(gaps > 0, gaps, np.inf).min(0).clip(max=np.ptp(x, axis=0))
+    rounding = np.abs(weights) @ (units + 1e-6 * np.abs(x).max(0))
+    return np.asarray(weights[np.ptp(x @ weights.T, axis=0) <= 1.5 * rounding])
+
+
+def _orders(x: np.ndarray) -> np.ndarray:
+    others = np.random.default_rng(0).permutation(x)
+    kept = (x[:, :, None] <= x[:, None]).all(0) & ~np.eye(x.shape[1], dtype=bool)
+    return np.argwhere(kept & ((x[:, :, None] > others[:, None]).sum(0) >= BY_CHANCE))
