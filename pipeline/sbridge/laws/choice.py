@@ -23,6 +23,7 @@ PATIENCE = 3  # counts in a row that gain nothing
 LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM, on a few thousand rows
 ERRORS = 1.5  # standard errors by which a richer law must win
 LEAST_MISFIT = 0.01
+DRAWS = 2000  # from a law, to hold against the rows
 DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
 
 Law = Clusters | Factors
@@ -63,7 +64,7 @@ class Smoothing:
 def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
     """Laws are fitted to `first` and compared on `aside`. The winner is fitted to `every` row."""
     found = _likeliest(first, aside, every, rng)
-    gains = missed_curves(every, found.law.smooth(every, rng))
+    gains = missed_curves(every, found.law.smooth(every[torch.arange(DRAWS) % len(every)], rng))
     directions = torch.cat([found.directions, gains.diag()[gains > 0]])
     return Smoothing(found.law, directions, max(found.misfit, float(gains.max())))
 

@@ -21,10 +21,12 @@ def missed_curves(rows: Tensor, draws: Tensor) -> Tensor:
     ends = [((x[:MOST_ROWS] - mean) / spread).clamp(-CLIP, CLIP) for x in (rows, draws)]
     precision = torch.linalg.inv(ends[0].T @ ends[0] / n + RIDGE * torch.eye(d))
     i, j = torch.triu_indices(d, d) if d <= WIDEST_FOR_PRODUCTS else torch.arange(d).expand(2, d)
-    found = [_correlations(x[:, i] * x[:, j], x @ precision) for x in ends]
-    gap, noise = (found[0][0] - found[1][0]).abs(), (found[0][1] + found[1][1]).sqrt()
-    gap = gap * (gap > LEAST_CORRELATION) * (gap > ERRORS * noise)
-    gains = -torch.log1p(-gap.clamp(max=0.95).square()) / 2
+    (ours, _), (theirs, variance) = (_correlations(x[:, i] * x[:, j], x @ precision) for x in ends)
+    gap, noise = (ours - theirs).abs(), (variance * (1 / n + 1 / len(ends[1]))).sqrt()
+    # What the draws' own correlation costs in predicting the rows, over the best that can be done.
+    left = (1 - ours.square()).clamp(min=0.1)
+    gains = torch.log1p(gap.square() / left) / 2
+    gains = gains * (gap > LEAST_CORRELATION) * (gap > ERRORS * noise)
     by_product, by_column = gains.amax(1), gains.amax(0)
     for columns in (i, j):
         by_column = by_column.scatter_reduce(0, columns, by_product, "amax")
@@ -32,7 +34,7 @@ def missed_curves(rows: Tensor, draws: Tensor) -> Tensor:
 
 
 def _correlations(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Between the columns of a and of b, and the sampling variance of each."""
+    """Between the columns of a and of b, and the variance of one row's part in each."""
     a, b = ((x - x.mean(0)) / x.std(0).clamp(min=1e-6) for x in (a, b))
     means = a.T @ b / len(a)
-    return means, (a.square().T @ b.square() / len(a) - means.square()).clamp(min=1) / len(a)
+    return means, (a.square().T @ b.square() / len(a) - means.square()).clamp(min=1)

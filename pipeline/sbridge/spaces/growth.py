@@ -16,7 +16,7 @@ from sbridge.data.dataset import Dataset
 from sbridge.data.rows import Rows
 from sbridge.laws.growth import growth_of
 from sbridge.laws.parts import Parts, divide
-from sbridge.spaces.stored import _array, _packed
+from sbridge.spaces.stored import unpacked, packed
 
 AXES, DIVIDED = 16, 10_000  # the components and the rows in which parts are looked for
 CLIPPED = 0.002  # of a column, at each side
@@ -65,11 +65,11 @@ class Growth:
         return replace(self, factors=self.factors / np.average(self.of(data), weights=weight))
 
     def to_json(self) -> dict[str, Any]:
-        return {name: _packed(x) for name, x in vars(self).items()}
+        return {name: packed(x) for name, x in vars(self).items()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{name: _array(x) for name, x in stored.items()})
+        return cls(**{name: unpacked(x) for name, x in stored.items()})
 
     def _members(self, rows: Rows) -> np.ndarray:
         x = _flat(rows).clip(self.low, self.high) - self.low

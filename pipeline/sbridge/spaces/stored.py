@@ -23,37 +23,37 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
     stored: dict[str, Any] = {"unit": frame.unit}
     for name in SPACES:
         space = getattr(frame, name)
-        stored[name] = {"mean": _packed(space.mean), "scale": _packed(space.scale)}
+        stored[name] = {"mean": packed(space.mean), "scale": packed(space.scale)}
         stored[name]["curves"] = _joined(space.curves)
     for end, support in frame.supports.items():
-        bounds = {name: _packed(getattr(support, name)) for name in BOUNDS}
+        bounds = {name: packed(getattr(support, name)) for name in BOUNDS}
         stored[end]["support"] = bounds | {"piled": _joined(support.piled)}
         if support.rules is not None:
-            stored[end]["support"]["rules"] = list(map(_packed, support.rules))
+            stored[end]["support"]["rules"] = list(map(packed, support.rules))
     if frame.basis is not None:
-        stored |= {"basis": _packed(frame.basis), "remainders": list(frame.remainders)}
+        stored |= {"basis": packed(frame.basis), "remainders": list(frame.remainders)}
     return stored
 
 
 def frame_from_json(stored: Mapping[str, Any]) -> Frame:
     source, target, condition = (
-        Space(_array(each["mean"]), _array(each["scale"]), _curves(each.get("curves")))
+        Space(unpacked(each["mean"]), unpacked(each["scale"]), _curves(each.get("curves")))
         for each in map(stored.__getitem__, SPACES)
     )
     supports = {end: _support(each) for end in SPACES if (each := stored[end].get("support"))}
     frame = Frame(source, target, condition, stored["unit"], supports)
     if "basis" not in stored:
         return frame
-    return replace(frame, basis=_array(stored["basis"]), remainders=tuple(stored["remainders"]))
+    return replace(frame, basis=unpacked(stored["basis"]), remainders=tuple(stored["remainders"]))
 
 
 def _support(stored: Mapping[str, Any]) -> Support:
-    low, high, whole = (_array(stored[name]) for name in BOUNDS)
-    rules = Rules(*map(_array, stored["rules"])) if "rules" in stored else None
+    low, high, whole = (unpacked(stored[name]) for name in BOUNDS)
+    rules = Rules(*map(unpacked, stored["rules"])) if "rules" in stored else None
     return Support(low, high, whole, _curves(stored["piled"]), rules)
 
 
-def _packed(x: np.ndarray) -> Any:
+def packed(x: np.ndarray) -> Any:
     """A list if it is short and finite, and else its little-endian bytes, deflated, in base64."""
     if x.size <= LONGEST_LISTED and np.isfinite(x).all():
         return x.tolist()
@@ -62,7 +62,7 @@ def _packed(x: np.ndarray) -> Any:
     return {"dtype": x.dtype.str, "shape": list(x.shape), "zlib": text}
 
 
-def _array(stored: Any) -> np.ndarray:
+def unpacked(stored: Any) -> np.ndarray:
     if not isinstance(stored, Mapping):
         return np.array(stored)
     content = zlib.decompress(base64.b64decode(stored["zlib"]))
@@ -74,8 +74,8 @@ def _joined(curves: Mapping[int, Curve]) -> dict[str, Any] | None:
     if not curves:
         return None
     parts = {name: [getattr(curve, name) for curve in curves.values()] for name in CURVE}
-    return {"columns": _packed(np.array(list(curves)))} | {
-        name: [_packed(np.concatenate(each)), _packed(np.array([len(x) for x in each]))]
+    return {"columns": packed(np.array(list(curves)))} | {
+        name: [packed(np.concatenate(each)), packed(np.array([len(x) for x in each]))]
         for name, each in parts.items()
     }
 
@@ -84,7 +84,7 @@ def _curves(stored: Mapping[str, Any] | None) -> dict[int, Curve]:
     if stored is None:
         return {}
     parts = (
-        np.split(_array(joined), _array(lengths).cumsum()[:-1])
+        np.split(unpacked(joined), unpacked(lengths).cumsum()[:-1])
         for joined, lengths in map(stored.__getitem__, CURVE)
     )
-    return dict(zip(_array(stored["columns"]).tolist(), map(Curve, *parts), strict=True))
+    return dict(zip(unpacked(stored["columns"]).tolist(), map(Curve, *parts), strict=True))
