@@ -119,11 +119,15 @@ class Clusters:
         return torch.where(squares.amin(0)[:, None] > self.reach, x, moved)
 
     def sparing(self, x: Tensor, rng: Generator) -> Self:
-        """Spare any of rows x that it would hardly ever draw, such as a type with three cells."""
+        """Spare any of rows x that it would hardly ever draw, such as a type with three cells.
+
+        Around a single component, far rows that have no neighbour are only its tails.
+        """
         n, d, f = 50 * len(x), x.shape[1], self.freedom
         squares = rng.chisquare(d, n) * (1 if f == math.inf else (f - 2) / rng.chisquare(f, n))
-        reach = float(squares.max())
-        found = self.whitened(x).square().sum(2).amin(0).max() > reach
+        reach, z = float(squares.max()), self.whitened(x)
+        far = z[0, z.square().sum(2).amin(0) > reach]
+        found = len(far) > 0 if len(z) > 1 else (torch.pdist(far).square() < reach).any()
         return replace(self, reach=reach) if found else self
 
     @property
