@@ -49,9 +49,8 @@ def test_no_cached_pair_crosses_classes(method, vectors):
     given = classes[:, None] * 1.0 if vectors else classes.astype(str)
     options = {"pairs": [[0, 0], [1, 1]]} if method == "feedback" else {}
     options |= {} if method == "ot-cfm" else {"sigma": 0.01}
-    bridge = sbridge.fit(
-        x0, x1, conditions=(given, given), method=method, rounds=3, keep="all", set=TINY, **options
-    )
+    options |= {"set": TINY | {"train.lr": 0.01}, "rounds": 3, "keep": "all"}
+    bridge = sbridge.fit(x0, x1, conditions=(given, given), method=method, **options)
     shards, frame = bridge.run.shards, bridge.problem.frame
     cached = [name for name in shards.generations() if name[0].isdigit()]
     assert len(cached) >= 3

@@ -19,7 +19,7 @@ LONGER = {"rounds": 8, "train.steps": 125}  # for drifts far from the base, or m
 CASES = {
     "bm2": (ITERATING | INDEPENDENT, GOLDEN),
     "imf": (ITERATING | INDEPENDENT, GOLDEN),
-    "ipf": (ITERATING, GOLDEN),
+    "ipf": (ITERATING | {"train.steps": 80}, GOLDEN),
     "alpha-dsbm": (ITERATING | INDEPENDENT, GOLDEN),
     "bridge-matching": (SMALL | LONGER, BRIDGE_MATCHED),
     "augmented": (SMALL, -0.6),

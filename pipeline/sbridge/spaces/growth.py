@@ -16,7 +16,7 @@ from sbridge.data.dataset import Dataset
 from sbridge.data.rows import Rows
 from sbridge.laws.growth import growth_of
 from sbridge.laws.parts import Parts, divide
-from sbridge.spaces.stored import unpacked, packed
+from sbridge.spaces.stored import packed, unpacked
 
 AXES, DIVIDED = 16, 10_000  # the components and the rows in which parts are looked for
 CLIPPED = 0.002  # of a column, at each side

@@ -8,6 +8,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -184,15 +185,20 @@ def _create_database(path: Path) -> None:
     In place, the migrations spend most of their time in fsync, a kill leaves a database that
     never opens, and two fits that start together break each other.
     """
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+        Path(folder, path.name).write_bytes(_empty_database())
+        with contextlib.suppress(FileExistsError):
+            settle(Path(folder, path.name), path)
+
+
+@cache  # MLflow keeps its engine, and would not connect a second time
+def _empty_database() -> bytes:
     from sqlalchemy import Engine, event
 
     opened: list[sqlite3.Connection] = []
     event.listen(Engine, "connect", lambda connection, _: opened.append(connection), once=True)
     MlflowClient(SQLITE + ":memory:")
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-        Path(folder, path.name).write_bytes(opened[0].serialize())
-        with contextlib.suppress(FileExistsError):
-            settle(Path(folder, path.name), path)
+    return opened[0].serialize()
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
