@@ -23,7 +23,7 @@ def main():
     unseen = np.concatenate([np.flatnonzero(labels == digit)[: SHOWN // 5] for digit in range(5)])
     source, target = pixels[np.setdiff1d(np.flatnonzero(labels < 5), unseen)], pixels[labels >= 5]
 
-    settings = {"network.width": 256, "train.steps": 150}
+    settings = {"network.width": 256, "train.steps": 50}
     bridge = sbridge.fit(source, target, run=RUN, ray="local", rounds=20, set=settings)
     draw(bridge.translate(pixels[unseen], time=TIMES)).savefig(PICTURE, dpi=110)
 

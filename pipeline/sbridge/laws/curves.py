@@ -21,7 +21,8 @@ def missed_curves(rows: Tensor, draws: Tensor) -> Tensor:
     ends = [((x[:MOST_ROWS] - mean) / spread).clamp(-CLIP, CLIP) for x in (rows, draws)]
     precision = torch.linalg.inv(ends[0].T @ ends[0] / n + RIDGE * torch.eye(d))
     i, j = torch.triu_indices(d, d) if d <= WIDEST_FOR_PRODUCTS else torch.arange(d).expand(2, d)
-    (ours, _), (theirs, variance) = (_correlations(x[:, i] * x[:, j], x @ precision) for x in ends)
+    (ours, own), (theirs, usual) = (_correlations(x[:, i] * x[:, j], x @ precision) for x in ends)
+    variance = usual.maximum(own / 2)  # or a few odd rows could pass for a curve
     gap, noise = (ours - theirs).abs(), (variance * (1 / n + 1 / len(ends[1]))).sqrt()
     # What the draws' own correlation costs in predicting the rows, over the best that can be done.
     left = (1 - ours.square()).clamp(min=0.1)
