@@ -98,7 +98,8 @@ def plot(rows: list[Row], path: Path) -> None:
             ours = [row for row in rows if row["problem"] == problem and name in row]
             sizes = sorted({row["rows"] for row in ours})
             logs = ([math.log(row[name]) for row in ours if row["rows"] == n] for n in sizes)
-            panel.loglog(sizes, np.exp([np.mean(each) for each in logs]), style, label=name)
+            if sizes:
+                panel.loglog(sizes, np.exp([np.mean(each) for each in logs]), style, label=name)
         panel.set(xlabel="rows", ylabel="cBW-UVP, %" * (index % 4 == 0))
     figure.legend(
         *panel.get_legend_handles_labels(), loc="lower right", frameon=False, borderaxespad=5

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sbridge.benchmarks.floors import best_seconds
 from sbridge.core.direction import Direction
 from sbridge.data.rows import Rows
+from sbridge.engine.choices import planned
 from sbridge.engine.hardware import Hardware, limited_threads
 from sbridge.engine.model import Model
 from sbridge.engine.trainer import Trainer
@@ -59,7 +60,7 @@ def kernels() -> Iterator[dict[str, Any]]:
         bridge = fit(x, x[::-1] ** 2, sigma=1, rounds=1, set=settings)
         run, problem = Run.open(bridge.run.location if bridge.run else ""), bridge.problem
         trainer, model = Trainer(run, hardware), Model(problem).load(bridge.tensors).on(hardware)
-        round_ = replace(problem.rounds([1])[0], steps=STEPS)
+        round_ = replace(planned(run, problem)[0], steps=STEPS)
         sampling = Sampling(problem.recipe.sampler.steps)
         loops: dict[str, Callable[[], object]] = {
             "training": partial(trainer.descent.run, round_, 0, trainer.batches(round_, 0)),
