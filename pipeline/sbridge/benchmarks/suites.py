@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -76,9 +74,7 @@ def bench(names: Sequence[str], options: Options, out: Path, mlflow: str | None)
         if mlflow != "off" and (mlflow or name != "gpu"):  # a first check needs only torch
             from sbridge.tracking.results import log_results
 
-            # MLflow keeps the first database that a process opens under each name.
-            with ProcessPoolExecutor(1, get_context("spawn")) as child:
-                child.submit(log_results, mlflow, name, rows, files).result()
+            log_results(mlflow, name, rows, files)
 
 
 def _shown(value: Any) -> str:

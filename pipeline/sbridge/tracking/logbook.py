@@ -8,18 +8,17 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from sqlalchemy import URL, Engine, event
 
 from sbridge.errors import InputError
 from sbridge.storage.durable import settle
 from sbridge.storage.run import Run
-from sbridge.tracking.address import NOTES, SQLITE, Address, last_note
+from sbridge.tracking.address import NOTES, Address, last_note
 
 EXPERIMENT = "sbridge"
 ID_TAG, PLACE_TAG = "sbridge.id", "sbridge.run"
@@ -102,7 +101,8 @@ class Logbook:
     def _find_or_create(self, address: Address) -> Any:
         """Looks by tag and not by noted id, since a crash can fall between creating and noting."""
         note, fit = last_note(self._run), self._run.header["id"]
-        experiment = self._experiment(address)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        experiment = experiment_of(self._client, address, name)
         places = {experiment}
         if note and note["store"] == address.public:
             places.add(note["experiment_id"])
@@ -143,25 +143,25 @@ class Logbook:
         done = self._run.version() or 0
         return bool(last.step <= done and self._run.record(last.step)["time"] == last.timestamp)
 
-    def _experiment(self, address: Address) -> str:
-        """The first live experiment of our name: MLflow keeps a deleted one's name taken."""
-        base = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-        names = itertools.chain([base], (f"{base}-{n}" for n in itertools.count(2)))
-        artifacts = Path(address.target).with_name("mlruns").as_uri() if address.is_file else None
-        while True:
-            name = next(names)
-            found = self._client.get_experiment_by_name(name)
-            if found is None:
-                try:
-                    # The UI would otherwise guess whether this is about language models.
-                    kind = {"mlflow.experimentKind": "custom_model_development"}
-                    return self._client.create_experiment(name, artifacts, kind)
-                except Exception:
-                    found = self._client.get_experiment_by_name(name)  # another fit was quicker
-                    if found is None:
-                        raise
-            if found.lifecycle_stage == "active":
-                return found.experiment_id
+
+def experiment_of(client: MlflowClient, address: Address, base: str) -> str:
+    """The first live experiment of this name: MLflow keeps a deleted one's name taken."""
+    names = itertools.chain([base], (f"{base}-{n}" for n in itertools.count(2)))
+    artifacts = Path(address.target).with_name("mlruns").as_uri() if address.is_file else None
+    while True:
+        name = next(names)
+        found = client.get_experiment_by_name(name)
+        if found is None:
+            try:
+                # The UI would otherwise guess whether this is about language models.
+                kind = {"mlflow.experimentKind": "custom_model_development"}
+                return client.create_experiment(name, artifacts, kind)
+            except Exception:
+                found = client.get_experiment_by_name(name)  # another fit was quicker
+                if found is None:
+                    raise
+        if found.lifecycle_stage == "active":
+            return found.experiment_id
 
 
 def connect(address: Address) -> MlflowClient:
@@ -173,32 +173,30 @@ def connect(address: Address) -> MlflowClient:
         return MlflowClient(address.target)
     database = Path(address.target)
     database.parent.mkdir(parents=True, exist_ok=True)
-    os.chdir(database.parent)  # so that the URI need not spell a folder with ? or % in its name
     if not database.exists():
         _create_database(database)
-    return MlflowClient(SQLITE + quote(database.name, safe=" "))
+    return _open_database(database)
+
+
+def _open_database(path: Path) -> MlflowClient:
+    return MlflowClient(URL.create("sqlite", database=str(path)).render_as_string())
 
 
 def _create_database(path: Path) -> None:
-    """Migrate in memory, then publish the finished file only if there is still none.
+    """Migrate a draft, then publish the finished file only if there is still none.
 
     In place, the migrations spend most of their time in fsync, a kill leaves a database that
     never opens, and two fits that start together break each other.
     """
+
+    def hurry(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript("pragma synchronous = off; pragma journal_mode = memory")
+
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-        Path(folder, path.name).write_bytes(_empty_database())
+        event.listen(Engine, "connect", hurry, once=True)
+        _open_database(draft := Path(folder, path.name))
         with contextlib.suppress(FileExistsError):
-            settle(Path(folder, path.name), path)
-
-
-@cache  # MLflow keeps its engine, and would not connect a second time
-def _empty_database() -> bytes:
-    from sqlalchemy import Engine, event
-
-    opened: list[sqlite3.Connection] = []
-    event.listen(Engine, "connect", lambda connection, _: opened.append(connection), once=True)
-    MlflowClient(SQLITE + ":memory:")
-    return opened[0].serialize()
+            settle(draft, path)
 
 
 def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
