@@ -89,6 +89,17 @@ def test_each_kind_of_stored_run_and_model_opens_and_resumes(number, kind, tmp_p
     assert moved[:, 0].mean() == pytest.approx(goal[:, 0].mean(), rel=0.25)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_repeating_the_call_of_a_stored_run_keeps_its_recipe(kind, tmp_path):
+    shutil.unpack_archive(HERE / f"{ARCHIVES[1]}.zip", tmp_path)
+    (inputs, options, _, _), run = KINDS[kind], tmp_path / kind / "run"
+    with pytest.raises(sbridge.InputError, match=r"different fit: seed was 0 and is now 1\. "):
+        sbridge.fit(*inputs, run=run, set=FIT | options, seed=1)
+    with patch("sbridge.verbs.prepare.resolve", side_effect=AssertionError):
+        sbridge.fit(*inputs, run=run, set=FIT | options)
+    assert sbridge.status(run)["state"] == "finished"
+
+
 def store(folder, inputs, options, commits, rows):
     commit, left = Run.commit_round, iter(range(commits, 0, -1))
 

@@ -10,12 +10,18 @@ from sbridge.data.features import by_column
 from sbridge.data.names import listing
 from sbridge.data.times import matching, ordered, time_of
 from sbridge.errors import InputError
-from sbridge.model.timeline import MOST_TIMES, Timeline
+from sbridge.model.timeline import MOST_TIMES, Timeline, is_chain, timeline_in
 from sbridge.plan.job import GAUSSIAN, Job
+from sbridge.storage.run import Run
 
 
-def timeline_of(job: Job, source: Any, target: Any, holdout: Any = None) -> Timeline | None:
-    """The timeline, if the job is one input with --by alone and over two times."""
+def timeline_of(
+    job: Job, source: Any, target: Any, holdout: Any = None, run: Run | None = None
+) -> Timeline | None:
+    """The timeline, if the job is one input with --by alone and over two times.
+
+    The same times keep the order that they have in `run`.
+    """
     data, source = job.data, job.source or source
     ends = (job.target, target, data.start, data.end, data.control)
     if not data.by or source is None or job.source == GAUSSIAN or any(e is not None for e in ends):
@@ -25,7 +31,13 @@ def timeline_of(job: Job, source: Any, target: Any, holdout: Any = None) -> Time
             )
         return None
     opened = open_source(source, "the source", data)
-    found = ordered(by_column(opened, data), data, opened.name)
+    labels = by_column(opened, data)
+    if run is not None and not data.order:
+        stored, values = timeline_in(run.header), labels.present()
+        held = [] if holdout is None else matching(holdout, values)
+        if set(values) - set(held) == set(stored.labels):
+            return stored if is_chain(run) else None
+    found = ordered(labels, data, opened.name)
     if holdout is not None:
         middle = list(found)[1:-1]
         named = matching(holdout, middle) or [x for x in middle if time_of(x) == time_of(holdout)]

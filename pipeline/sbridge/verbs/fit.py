@@ -23,8 +23,8 @@ from sbridge.engine.trainer import untrained_state
 from sbridge.errors import InputError, RunError
 from sbridge.model.bridge import Bridge
 from sbridge.model.loading import model_of
-from sbridge.model.timeline import Timeline, is_chain, legs_of, timeline_in
-from sbridge.plan.job import GAUSSIAN, Deployment, Job
+from sbridge.model.timeline import Timeline, is_chain, legs_of
+from sbridge.plan.job import Deployment, Job
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round
 from sbridge.settings import is_path, validate
@@ -35,13 +35,14 @@ from sbridge.tracking.progress import Progress
 from sbridge.verbs.chains import chain_header, leg_jobs, timeline_of
 from sbridge.verbs.estimate import introduce
 from sbridge.verbs.prepare import (
+    Inputs,
     Overrides,
     Prepared,
     make_job,
     override_settings,
     prepare,
-    require_same,
 )
+from sbridge.verbs.repeat import different, same_inputs, stored_inputs
 from sbridge.verbs.status import driving, status
 
 log = logging.getLogger(__name__)
@@ -95,25 +96,23 @@ def _is_object(given: Any) -> bool:
     return any(part is not None and not is_path(part) for part in parts)
 
 
-def _fit(job: Job, inputs: dict[str, Any], holdout: Any) -> Run:
+def _fit(job: Job, given: dict[str, Any], holdout: Any) -> Run:
     run = Run.find(job.run or "")
-    timeline = timeline_of(job, inputs["source"], inputs["target"], holdout)
+    timeline = timeline_of(job, given["source"], given["target"], holdout, run)
     if run is not None and run.header.get("chain") != (timeline and timeline._asdict()):
-        raise InputError(
-            f"{run.location} holds a different fit: its times are not these. Choose a new --run, "
-            f"or continue that one with `sbridge resume {run.location}`."
-        )
+        raise different(run, "its times are not these")
     if timeline is not None:
-        return _fit_chain(job, run, timeline, partial(prepare, **inputs))
-    prepared = prepare(job, **inputs)
+        return _fit_chain(job, run, timeline, given)
+    inputs: Inputs
     with ExitStack() as stack:
         if run is None:
+            inputs = prepared = prepare(job, **given)
             _introduce(prepared)
             _admit(job, stack)
             run = Run.create(job.run or "", prepared.header())
         else:
-            require_same(run, prepared)
-        _continue(run, job, job.rounds, lambda: prepared)
+            inputs = same_inputs(run, job, **given)
+        _continue(run, job, job.rounds, lambda: inputs)
     return run
 
 
@@ -126,29 +125,27 @@ def resume(
     for leg in legs_of(opened):
         if is_chain(opened):
             log.info("%s", leg.header["name"])
-        _continue(leg, deployment, rounds, partial(_prepare_again, leg))
+        _continue(leg, deployment, rounds, partial(stored_inputs, leg))
     return _finished(opened, deployment)
 
 
-def _fit_chain(
-    job: Job, run: Run | None, timeline: Timeline, inputs: Callable[[Job], Prepared]
-) -> Run:
+def _fit_chain(job: Job, run: Run | None, timeline: Timeline, given: dict[str, Any]) -> Run:
     """Every leg is checked before any is trained, and only one leg's rows are open at a time."""
     jobs = leg_jobs(job, timeline)
     with ExitStack() as stack:
         if run is None:
             headers, said = [], set[str]()
-            for prepared in map(inputs, jobs):
+            for prepared in map(partial(prepare, **given), jobs):
                 said |= _introduce(prepared, said)
                 headers.append(prepared.header())
             _admit(job, stack)
             run = Run.create(job.run or "", chain_header(timeline, headers, job.run or ""))
         else:
             for leg, each in zip(legs_of(run), jobs, strict=True):
-                require_same(leg, inputs(each))
+                same_inputs(leg, each, **given)
         for leg, each in zip(legs_of(run), jobs, strict=True):
             log.info("%s", leg.header["name"])
-            _continue(leg, job, job.rounds, partial(inputs, each))
+            _continue(leg, job, job.rounds, partial(same_inputs, leg, each, **given))
     return run
 
 
@@ -186,28 +183,8 @@ def _require_runnable(problem: Problem, deployment: Deployment) -> None:
         Hardware.choose(deployment)
 
 
-def _prepare_again(run: Run) -> Prepared:
-    paths = {end: each["path"] for end, each in run.header["inputs"].items()}
-    if "known" in run.header and not run.header["selection"]["key"]:
-        paths["pairs"] = run.header["known"]["path"]
-    if None in paths.values():
-        raise InputError(
-            f"{run.location} lacks a whole copy of its data, which came from Python objects. "
-            "Repeat the call to sbridge.fit."
-        )
-    data, (by, labels, _) = run.header["selection"], timeline_in(run.header)
-    if by:  # what the fit once worked out is not worked out again, by rules that may have changed
-        data = data | {"from": labels[0], "to": labels[-1], "order": ()}
-    if run.header["format"] == 1:
-        data = data | {"columns": run.header["schema"]["columns"]}
-    settings = {"source": GAUSSIAN, **paths, "data": data}
-    prepared = prepare(validate(Job, run.header["asked"], settings))
-    require_same(run, prepared)
-    return prepared
-
-
 def _continue(
-    run: Run, deployment: Deployment, rounds: int | None, inputs: Callable[[], Prepared]
+    run: Run, deployment: Deployment, rounds: int | None, inputs: Callable[[], Inputs]
 ) -> None:
     problem, totals = Problem.from_header(run.header), run.totals()
     _require_runnable(problem, deployment)
@@ -236,10 +213,10 @@ def _continue(
                 _train(run, planned(run, problem), deployment, executor, mirror)
 
 
-def _copy_inputs(run: Run, problem: Problem, prepared: Prepared, executor: Executor) -> None:
-    for end, rows in prepared.known.items():
+def _copy_inputs(run: Run, problem: Problem, inputs: Inputs, executor: Executor) -> None:
+    for end, rows in inputs.known.items():
         ingest_known(run, problem, end, rows)
-    for end, data in prepared.ends.items():
+    for end, data in inputs.ends.items():
         if problem.latent:
             ingest_latents(run, problem, end, data, executor.simulate)
         else:
@@ -250,8 +227,8 @@ def _copy_inputs(run: Run, problem: Problem, prepared: Prepared, executor: Execu
         fit_laws(run, problem)
 
 
-def _begin(run: Run, problem: Problem, prepared: Prepared, executor: Executor) -> None:
-    _copy_inputs(run, problem, prepared, executor)
+def _begin(run: Run, problem: Problem, inputs: Inputs, executor: Executor) -> None:
+    _copy_inputs(run, problem, inputs, executor)
     with limited_threads(1):
         parent = problem.recipe.init.weights
         model = inherited_model(problem, parent) if parent else initial_model(run, problem)

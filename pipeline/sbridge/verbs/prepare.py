@@ -1,7 +1,7 @@
 """Everything that a fit checks and decides before it writes anything."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,6 @@ from sbridge.plan.defaults import resolve
 from sbridge.plan.job import GAUSSIAN, Job, selection_settings
 from sbridge.plan.problem import Problem
 from sbridge.settings import (
-    flatten,
     is_job_file,
     is_path,
     read_assignments,
@@ -31,7 +30,6 @@ from sbridge.settings import (
 from sbridge.spaces.choice import choose
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.survey import Survey, survey
-from sbridge.storage.run import Run
 from sbridge.verbs.latent import in_latents
 from sbridge.verbs.preset import with_preset
 from sbridge.verbs.unbalanced import growth_between
@@ -63,34 +61,41 @@ def make_job(
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Inputs:
+    ends: dict[str, Dataset]
+    known: dict[str, Rows]  # each end of a semi-paired fit's pairs
+
+    def known_fingerprint(self) -> str | None:
+        values = b"".join(rows.values.tobytes() for rows in self.known.values())
+        return xxh3_128_hexdigest(values) if self.known else None
+
+
+@dataclass(frozen=True)
+class Prepared(Inputs):
     job: Job
     problem: Problem
-    ends: dict[str, Dataset]
-    known: dict[str, Rows] = field(default_factory=dict)  # each end of a semi-paired fit's pairs
 
     def header(self) -> dict[str, Any]:
         selection = self.job.data.model_dump(mode="json", by_alias=True)
         header = self.problem.to_header() | {"asked": self.job.asked(), "selection": selection}
         if self.known:
-            values = [rows.values for rows in self.known.values()]
             header["known"] = {
-                "pairs": len(values[0]),
+                "pairs": len(self.known["source"]),
                 "path": _absolute(self.job.pairs),
-                "fingerprint": xxh3_128_hexdigest(b"".join(x.tobytes() for x in values)),
+                "fingerprint": self.known_fingerprint(),
             }
         return header
 
 
-def prepare(
+def open_inputs(
     job: Job,
     source: Any = None,
     target: Any = None,
     conditions: Any = None,
     pairs: Any = None,
     **objects: Any,
-) -> Prepared:
-    """Read the inputs once and settle the recipe. Objects stand in where the job has no path."""
+) -> Inputs:
+    """Objects stand in where the job has no path."""
     source, target = job.source or source, job.target or target
     pairs, semi_paired = job.pairs or pairs, method_named(job.method).semi_paired
     if pairs is not None and not semi_paired:
@@ -108,9 +113,16 @@ def prepare(
             source, target, selection, paired=job.paired, conditions=conditions, **objects
         )
         ends = dict(zip(("source", "target"), both, strict=True))
-    schema = ends["target"].schema
     for data in ends.values():
-        data.source.retain()  # it is surveyed here, and then copied into the run
+        data.source.retain()  # it is surveyed, and then copied into the run
+    known = known_pairs(ends["source"], ends["target"], job.data.key, pairs) if semi_paired else ()
+    return Inputs(ends, dict(zip(ends, known, strict=False)))
+
+
+def prepare(job: Job, source: Any = None, target: Any = None, **given: Any) -> Prepared:
+    """Read the inputs once and settle the recipe."""
+    opened = open_inputs(job, source, target, **given)
+    ends, schema = opened.ends, opened.ends["target"].schema
     surveys = {end: survey(data) for end, data in ends.items()}
     latent, inner, seen = in_latents(job, schema, surveys)
     sized, growth = with_preset(job, schema), None
@@ -131,9 +143,7 @@ def prepare(
         }
         for end, each in surveys.items()
     }
-    known = known_pairs(ends["source"], ends["target"], job.data.key, pairs) if semi_paired else ()
-    problem = Problem(recipe, schema, frame, inputs, growth, latent)
-    return Prepared(job, problem, ends, dict(zip(ends, known, strict=False)))
+    return Prepared(ends, opened.known, job, Problem(recipe, schema, frame, inputs, growth, latent))
 
 
 def _planned(job: Job, schema: Schema, surveys: dict[str, Survey]) -> tuple[Recipe, Frame]:
@@ -152,26 +162,3 @@ def _planned(job: Job, schema: Schema, surveys: dict[str, Survey]) -> tuple[Reci
 
 def _absolute(path: str | None) -> str | None:
     return path if path is None or "://" in path else str(Path(path).expanduser().absolute())
-
-
-def require_same(run: Run, prepared: Prepared) -> None:
-    """Refuse to continue a run with other data or another recipe, and show the difference.
-
-    A setting that neither command gave is not compared, so a new default cannot block a resume.
-    """
-    then, now, changes = run.header, prepared.header(), []
-    for end in ("source", "target"):
-        before, after = (header["inputs"].get(end, {"name": GAUSSIAN}) for header in (then, now))
-        if before.get("fingerprint") != after.get("fingerprint"):
-            changes.append(f"{after['name']} does not hold the rows that the {end} had")
-    if len({header.get("known", {}).get("fingerprint") for header in (then, now)}) > 1:
-        changes.append("the known pairs are not the same")
-    before, after = (flatten(Recipe(**x["recipe"]).model_dump(mode="json")) for x in (then, now))
-    for key in sorted({*then["asked"], *now["asked"]} - {"rounds"}):
-        if before[key] != after[key] and then["asked"].get(key) != now["asked"].get(key):
-            changes.append(f"{key} was {before[key]} and is now {after[key]}")
-    if changes:
-        raise InputError(
-            f"{run.location} holds a different fit: {'; '.join(changes)}. Choose a new --run, or "
-            f"continue that one with `sbridge resume {run.location}`."
-        )
