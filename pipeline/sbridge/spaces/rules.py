@@ -18,9 +18,12 @@ class Rules(NamedTuple):
     orders: np.ndarray
 
     def obeyed(
-        self, x: np.ndarray, low: np.ndarray, high: np.ndarray, whole: np.ndarray
+        self, x: np.ndarray, low: np.ndarray, high: np.ndarray, grid: np.ndarray
     ) -> np.ndarray:
-        """Rows within their bounds, changed as little as the rules allow."""
+        """Rows within their bounds, changed as little as the rules allow.
+
+        A column with a `grid` has that many values a unit.
+        """
         x = x.astype(float)
         for pair in self.orders:
             x[:, pair] = np.sort(x[:, pair], 1).clip(low[pair], high[pair])
@@ -28,8 +31,9 @@ class Rules(NamedTuple):
             free = np.abs(self.weights * self.spreads).max(0) > FLAT**0.5
             rng = np.random.default_rng(0)
             x = self._summed(x, low, high, free)
-            for j in np.flatnonzero(free & whole):  # at random, so that no column gains
-                x[:, j], free[j] = np.floor(x[:, j].round(3) + rng.random(len(x))), False
+            for j in np.flatnonzero(free & (grid > 0)):  # at random, so that no column gains
+                steps = np.floor((x[:, j] * grid[j]).round(3) + rng.random(len(x)))
+                x[:, j], free[j] = steps / grid[j], False
                 x = self._summed(x, low, high, free)
         return x
 
