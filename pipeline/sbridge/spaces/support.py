@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sbridge.spaces.curve import Curve
+from sbridge.spaces.grid import grid_of, onto, upward
 from sbridge.spaces.rules import Rules
 from sbridge.spaces.space import column
 from sbridge.spaces.sparse import height
@@ -21,7 +22,9 @@ FULL_SCALES, NEARLY = (1.0, 100.0, 255.0), 0.98  # of shares, percentages and by
 
 @dataclass(frozen=True)
 class Support:
-    """Bounds, which are infinite where the data show none, and `whole`, for each value of a row.
+    """Bounds, which are infinite where the data show none, and a grid, for each value of a row.
+
+    `grid` is 1 for whole numbers, 10 for those saved with one decimal, and 0 where there is none.
 
     Noise smears a value that rows pile on, unless the space goes by ranks. Where it does not,
     `piled` has the curves of such columns, onto which results are mapped by rank.
@@ -29,7 +32,7 @@ class Support:
 
     low: np.ndarray = field(default_factory=lambda: np.array(-np.inf))
     high: np.ndarray = field(default_factory=lambda: np.array(np.inf))
-    whole: np.ndarray = field(default_factory=lambda: np.array(False))
+    grid: np.ndarray = field(default_factory=lambda: np.array(0.0))
     piled: Mapping[int, Curve] = field(default_factory=dict)
     rules: Rules | None = None
 
@@ -44,9 +47,12 @@ class Support:
             within = all(x[0] >= 0 and x[-1] <= top for x in columns)
             if within and sum(x[-1] >= NEARLY * top for x in columns) >= max(8, len(columns) / 4):
                 high = high.clip(max=top)
-        whole = np.reshape([(x == np.rint(x)).all() for x in columns], shape)
-        low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
-        return cls(low, high, whole, piled)
+        grid = np.reshape([grid_of(x) for x in columns], shape)
+        return cls(onto(low, grid, upward), -onto(-high, grid, upward), grid, piled)
+
+    @property
+    def whole(self) -> np.ndarray:
+        return np.asarray(self.grid == 1)
 
     @cached_property
     def heights(self) -> np.ndarray:
@@ -55,8 +61,7 @@ class Support:
         return found
 
     def confine(self, x: np.ndarray) -> np.ndarray:
-        x = x.clip(self.low, self.high)
-        return np.where(self.whole, np.rint(x) + 0.0, x) if self.whole.any() else x
+        return onto(x.clip(self.low, self.high), self.grid)
 
     def restore(self, x: np.ndarray, rounding: np.ndarray) -> np.ndarray:
         """Real rows that were stored to within `rounding`, back on the values that they share."""
@@ -85,7 +90,7 @@ class Support:
                 by_rank = replace(curve, scores=knots, slopes=np.ones(2))
                 x[column(x, j)] = by_rank.leave(x[column(x, j)])
         if self.rules is not None:
-            x = self.rules.obeyed(x.clip(self.low, self.high), self.low, self.high, self.whole)
+            x = self.rules.obeyed(x.clip(self.low, self.high), self.low, self.high, self.grid)
         return self.confine(x)
 
 
