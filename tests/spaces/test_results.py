@@ -138,3 +138,27 @@ def test_few_wide_rows_get_the_targets_spread():
 def test_pairs_cannot_be_smoothed():
     with pytest.raises(sbridge.InputError, match="partners"):
         fit(A, B, paired=True, smoothing=1)
+
+
+@pytest.mark.parametrize("code", [-999, -99.9, 1e20, -32768, -4321])
+@pytest.mark.parametrize("sigma", [None, 0.5])
+def test_a_code_that_the_fit_never_saw_counts_as_missing(code, sigma, caplog):
+    a, b = np.random.default_rng(0).normal([[[0]], [[3]]], 1, (2, 300, 2))
+    bridge, x = fit(a, b, sigma=sigma), a.copy()
+    x[:40, 0] = code
+    y, clean = (bridge.translate(rows, ode=True) for rows in (x, a))
+    assert abs(y[:40, 0] - 3).max() < 4 and y[:40, 0].std() > 0.5 and x[0, 0] == code
+    assert spearmanr(y[:40, 1], a[:40, 1])[0] > 0.9 and np.allclose(y[40:], clean[40:], atol=1e-4)
+    assert "40 cells" in caplog.text and "far outside" not in caplog.text
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_results_have_the_decimals_of_the_target_and_its_sums(kind):
+    rng = np.random.default_rng(0)
+    a = np.c_[rng.normal(size=(400, 2)), rng.dirichlet([2, 2, 2], 400)]
+    shares = rng.multinomial(100, [0.2, 0.3, 0.5], 400) / 100
+    b = np.c_[rng.normal(280, 5, 400).round(1), rng.normal(size=400), shares].astype(kind)
+    y = fit(a, b).translate(a)
+    assert (y[:, 0] == y[:, 0].round(1)).all() and len(np.unique(y[:, 0])) > 100
+    assert (y[:, 2:] == y[:, 2:].round(2)).all() and np.allclose(y[:, 2:].sum(1), 1)
+    assert (y[:, 1] != y[:, 1].round(6)).mean() > 0.9

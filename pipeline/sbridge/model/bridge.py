@@ -208,10 +208,12 @@ class Bridge:
 
     def _tasks(self, placed: Placed, request: Request) -> Iterator[Task]:
         """A task for each chunk, and afterwards a warning about rows that were empty or strange."""
-        (data, starts, goal), far, empty = placed, 0, 0
+        (data, starts, goal), far, empty, coded = placed, 0, 0, 0
         for chunk, (span, rows) in enumerate(zip(data.spans(), data.chunks(), strict=True)):
             here, starts = np.split(starts, [len(rows)])
             here = np.where(np.isnan(rows.values.reshape(len(rows), -1)[:, 0]), -1, here)
+            seed = request.seed if request.noise else 0
+            coded += self.route.without_codes(rows, here, seed, chunk)
             far, empty = far + self.route.far(rows, here), empty + (here < 0).sum()
             yield rows, here, request, chunk, goal.corners(span) if goal else []
         if empty:
@@ -219,6 +221,12 @@ class Bridge:
                 "%d of the %d rows of %s are incomplete, so their features are left empty. "
                 "--drop-incomplete leaves them out.",
                 *(empty, data.rows, data.name),
+            )
+        if coded:
+            log.warning(
+                "%d cells of %s hold a fill code such as -999, so their results are drawn at "
+                "random. Empty them to leave their rows' results empty.",
+                *(coded, data.name),
             )
         if far:
             log.warning(

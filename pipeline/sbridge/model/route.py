@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from sbridge.data.names import listing
 from sbridge.data.rows import Rows
+from sbridge.data.selection import is_spatial
 from sbridge.engine.hardware import Hardware
 from sbridge.errors import InputError
 from sbridge.model.leg import Leg, Request
 from sbridge.model.timeline import Timeline
 from sbridge.model.treatments import Corner
+from sbridge.spaces.codes import Codes
+from sbridge.spaces.grid import onto
 
 Task = tuple[Rows, np.ndarray, Request, int, Sequence[Corner]]  # the arguments of `Route.move`
 MEAN_VALUES = 2**21  # in the draws that are held at once
@@ -28,6 +31,7 @@ class Route:
 
     def __init__(self, legs: Sequence[Leg], timeline: Timeline) -> None:
         self.legs, self._timeline, self.schema = list(legs), timeline, legs[0].problem.schema
+        self._ends = [*((leg, "source") for leg in legs), (legs[-1], "target")]
         if self.schema.classes is not None:
             every = (*dict.fromkeys(c for leg in legs for c in leg.problem.schema.classes or ()),)
             named = tuple(x.model_copy(update={"classes": every}) for x in self.schema.covariates)
@@ -111,12 +115,31 @@ class Route:
         support = self.legs[0].problem.frame.support("target")
         x = np.einsum("ctn...,cn->tn...", paths, np.array(shares))
         x = x.clip(np.minimum(support.low, paths.min(0)), np.maximum(support.high, paths.max(0)))
-        return np.where(support.whole & (paths == np.rint(paths)).all(0), np.rint(x), x)
+        settled = (paths == onto(paths, support.grid).astype(paths.dtype)).all(0)
+        return np.where(settled, onto(x, support.grid), x)
 
     def far(self, rows: Rows, starts: np.ndarray) -> int:
         """How many rows are unlike any that the fit saw at their time."""
-        ends = [*((leg, "source") for leg in self.legs), (self.legs[-1], "target")]
-        return sum(leg.far(rows[starts == i], end) for i, (leg, end) in enumerate(ends))
+        return sum(leg.far(rows[starts == i], end) for i, (leg, end) in enumerate(self._ends))
+
+    def without_codes(self, rows: Rows, starts: np.ndarray, seed: int, chunk: int) -> int:
+        """Put a drawn value in place of each fill code, and count them."""
+        count = 0
+        for start, codes in self._codes.items():
+            here = np.flatnonzero(starts == start)
+            if len(here) and (found := codes.found(rows.values[here])).any():
+                drawn = codes.drawn(found.shape, self.legs[0].problem.ties(seed, "codes", chunk))
+                rows.values[here] = np.where(found, drawn, rows.values[here])
+                count += found.sum()
+        return count
+
+    @cached_property
+    def _codes(self) -> dict[int, Codes]:
+        return {
+            start: Codes(leg.problem.frame, end, leg.problem.inputs[end])
+            for start, (leg, end) in enumerate(self._ends)
+            if end in leg.problem.inputs and not is_spatial(self.schema.shape)
+        }
 
     def portable(self) -> Callable[..., np.ndarray]:
         """`move` for another process, which gives its hardware as the first argument."""

@@ -14,7 +14,7 @@ from sbridge.spaces.rules import Rules
 from sbridge.spaces.space import Space
 from sbridge.spaces.support import Support
 
-SPACES, BOUNDS = ("source", "target", "condition"), ("low", "high", "whole")
+SPACES, BOUNDS = ("source", "target", "condition"), ("low", "high")
 CURVE = [each.name for each in fields(Curve)]
 LONGEST_LISTED = 64
 
@@ -27,7 +27,10 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
         stored[name]["curves"] = _joined(space.curves)
     for end, support in frame.supports.items():
         bounds = {name: packed(getattr(support, name)) for name in BOUNDS}
-        stored[end]["support"] = bounds | {"piled": _joined(support.piled)}
+        stored[end]["support"] = bounds | {
+            "grid": packed(support.grid),
+            "piled": _joined(support.piled),
+        }
         if support.rules is not None:
             stored[end]["support"]["rules"] = list(map(packed, support.rules))
     if frame.basis is not None:
@@ -48,9 +51,10 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
 
 
 def _support(stored: Mapping[str, Any]) -> Support:
-    low, high, whole = (unpacked(stored[name]) for name in BOUNDS)
+    low, high = (unpacked(stored[name]) for name in BOUNDS)
+    grid = unpacked(stored["grid" if "grid" in stored else "whole"]).astype(float)
     rules = Rules(*map(unpacked, stored["rules"])) if "rules" in stored else None
-    return Support(low, high, whole, _curves(stored["piled"]), rules)
+    return Support(low, high, grid, _curves(stored["piled"]), rules)
 
 
 def packed(x: np.ndarray) -> Any:

@@ -1,0 +1,47 @@
+"""Fill codes such as -999 in new rows, whether or not the fit saw them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from sbridge.spaces.curve import NINES, STRAY_GAP
+from sbridge.spaces.frame import Frame
+
+TYPE_LIMITS = [2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)]
+FEW = 4  # different codes in one column
+HUGE = 1e19  # as are the fills of netCDF and of climate models
+
+
+class Codes:
+    """For one end, of whose values `fitted` has the range."""
+
+    def __init__(self, frame: Frame, end: str, fitted: Mapping[str, Any]) -> None:
+        self._space, spreads = frame.end(end), frame.spreads(end)
+        self._low, self._high = (np.array(fitted[edge], float) for edge in ("low", "high"))
+        for j, curve in self._space.curves.items():  # which leave out the fit's own strays
+            self._low.flat[j], self._high.flat[j] = curve.values[[0, -1]]
+        self._span = np.maximum(self._high - self._low, spreads)
+        self._spread = np.minimum((self._high - self._low) / (4 * spreads), 1)
+
+    def found(self, x: np.ndarray) -> np.ndarray:
+        """The cells that lie a range away and look like a code, or lie ten away and repeat."""
+        marked = (x < self._low - self._span) | (x > self._high + self._span)
+        values, cells = x.reshape(len(x), -1), marked.reshape(len(x), -1)
+        for j in np.flatnonzero(cells.any(0)):
+            odd, counts = np.unique(values[cells[:, j], j], return_counts=True)
+            away = np.maximum(self._low.flat[j] - odd, odd - self._high.flat[j])
+            repeated = (counts > 1) & (away > STRAY_GAP * self._span.flat[j]) & (odd != 0)
+            if len(odd) > FEW or counts.sum() == len(x):  # the whole column is out of place
+                repeated[:] = False
+            named = (abs(odd) > HUGE) | np.isin(abs(odd), TYPE_LIMITS)
+            for i in np.argsort(-counts, kind="stable")[:FEW]:
+                named[i] |= bool(NINES.fullmatch(f"{odd[i]:.7g}"))
+            cells[:, j] &= np.isin(values[:, j], odd[repeated | named])
+        return marked
+
+    def drawn(self, shape: tuple[int, ...], rng: Generator | None) -> np.ndarray:
+        """Rows whose every column is about as the fit's was. With no `rng`, its middle."""
+        z = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        return self._space.leave(z * self._spread).clip(self._low, self._high)
