@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from support.runs import SETTINGS, Crash, after_rounds, bits, crash
 
 import sbridge
 from sbridge.cli.main import main
@@ -153,6 +154,56 @@ def test_growth_may_be_gradual_but_a_stretch_is_none():
     assert settle(Rows(x), Rows(rng.uniform(0, 16, (2000, 1))), 1, False)(Rows(x)) == pytest.approx(
         1
     )
+
+
+def learned(x, y):
+    return settle(Rows(x), Rows(y), 1, False)(Rows(x))
+
+
+@pytest.mark.parametrize(("closer", "d"), [(0.5, 2), (0.4, 20)])
+def test_overlapping_types_grow_as_the_true_densities_do(closer, d):
+    (x, kind), (y, other) = types(0, 2000, d), types(2, 2000, d)
+    x[:, :2] -= (1 - closer) * CENTRES[kind]
+    y[:, :2] -= (1 - closer) * CENTRES[other]
+    near = np.exp(-np.square(x[:, None, :2] - closer * CENTRES).sum(2) / 2)
+    truth = near @ SHARES[2] / (near @ SHARES[0])
+    assert by_type(learned(x, y), kind) == pytest.approx(by_type(truth, kind), rel=0.15)
+
+
+def test_types_may_be_curved_and_widen_or_die_out():
+    def bent(day, size, shares=None):
+        x, kind = types(day, 1500, shares=shares)
+        u, v = (x - CENTRES[kind] - [2 * day, 0]).T
+        return 1.5 * CENTRES[kind] + size * np.c_[u, 0.3 * v + 0.5 * u**2] + day, kind
+
+    x, kind = bent(0, 1)
+    assert learned(x, bent(2, 1.5)[0]) == pytest.approx(TRUTH[kind], rel=0.05)
+    dying = learned(x, bent(2, 1, (0, 0.5, 0.5))[0])
+    assert by_type(dying, kind) == pytest.approx([0, 5 / 3, 5], abs=0.05)
+
+
+def test_a_change_of_shape_or_of_sample_is_no_growth():
+    rng = np.random.default_rng(0)
+
+    def fork(age):
+        along = age * rng.gamma(2, 1, 2000)
+        return np.c_[along, rng.choice([-1, 1], 2000) * along**2 / 8] + rng.normal(size=(2000, 2))
+
+    peaks = rng.normal(size=(2000, 2)) + rng.choice([-2.5, 2.5], (2000, 2))
+    skewed, flat = rng.gamma(2, 1, (2000, 2)), rng.uniform(-2, 2, (2000, 2))
+    sampled = [types(0, 2000, seed=seed)[0][:500] for seed in (0, 1)]
+    for x, y in ((fork(0.5), fork(2)), (peaks, flat), (flat, skewed), (skewed, peaks), sampled):
+        assert learned(x, y) == pytest.approx(1)
+
+
+def test_an_unbalanced_fit_resumes_to_the_same_bits(tmp_path):
+    ends, options = (types(0)[0], types(2)[0]), {"unbalanced": True, "set": SETTINGS}
+    with after_rounds(None, crash), pytest.raises(Crash):
+        sbridge.fit(*ends, run=tmp_path / "broken", **options)
+    here = {name: SETTINGS[name] for name in ("threads", "device", "precision", "mlflow")}
+    assert np.ptp(sbridge.resume(tmp_path / "broken", **here).growth(ends[0])) > 1
+    sbridge.fit(*ends, run=tmp_path / "whole", **options)
+    assert bits(tmp_path / "broken") == bits(tmp_path / "whole")
 
 
 def test_each_treatment_has_its_own_growth(untrained):

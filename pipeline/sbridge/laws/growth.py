@@ -1,210 +1,187 @@
-"""How much each part of a source must grow to match a target, once its moves are taken out.
+"""How much each part of a source grows on its way to a target, where the rows clearly show it.
 
-Plain unbalanced transport favours the rows that already lie near the target, and so mistakes part
-of a move for growth. Here a part of a mixture grows as a whole, and a shift costs nothing. With D
-the Sinkhorn divergence that is then left, growth minimises
+Any target is some reweighting of a wide enough source, and is as well reached with no growth at
+all. So growth is 1 unless there is one of two kinds of evidence:
 
-    log(D + FLOOR) + PRICE KL(grown shares ‖ shares) / freedom.
-
-So it is almost free where it explains the whole difference, and dear where it explains little.
-Lengths are in a part's largest standard deviation.
+- Types that valleys separate at both ends have other shares, and each about keeps its shape.
+- Inside a type, the same parts in other shares explain the target, and no linear map does.
 """
 
-from typing import NamedTuple, Self
+import math
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy.optimize import nnls
+from scipy.spatial.distance import cdist, pdist
+from scipy.special import chdtri
 
-POINTS = 200  # that stand for each end
-BLUR, FLOOR, PRICE = 0.5, 0.02, 0.7
-APART = 0.5  # the variance of the parts' means along an axis that tells them apart, at the least
-FINEST = 1 / 16  # of that variance, below which a unit would stall Sinkhorn's steps
-TOUCHING = 0.03  # the share of its rows that a part has in common with one in the same island
-OWN_WAY = 0.03  # of an island's squared shift from the others is charged, lest two merge for free
-NEARER = 0.25  # the weight of a shift's log squared length, among starts that fit alike
-CLEARLY = 1.0  # the loss by which a linear map must win, at a freedom of 1
-ROUNDS, TRIAL_ROUNDS, STEPS, LAST_STEPS = 30, 12, 20, 150
-FALL = 0.7
-LEAST, TINY = 1e-3, 1e-200
+from sbridge.laws.parts import MOST_STEPS, RIDGE, SETTLED, Parts, Sample, divide, refined
+from sbridge.laws.types import NEAR, common_shift, matched, types_of
 
-
-class Cloud(NamedTuple):
-    """Points (m, d), and the mass (m, k) that each has in each part. All mass sums to 1."""
-
-    points: np.ndarray
-    mass: np.ndarray
-
-    @classmethod
-    def of(cls, x: np.ndarray, mass: np.ndarray) -> Self:
-        from sklearn.cluster import KMeans
-
-        count = min(POINTS, len(np.unique(x, axis=0)))
-        found = KMeans(count, max_iter=4, random_state=0).fit(x, sample_weight=mass.sum(1))
-        sums = np.zeros((count, mass.shape[1]))
-        np.add.at(sums, found.labels_, mass / mass.sum())
-        used = sums.sum(1) > 0
-        return cls(found.cluster_centers_[used], sums[used])
-
-    @property
-    def total(self) -> np.ndarray:
-        return self.mass.sum(1)
-
-    @property
-    def edges(self) -> np.ndarray:
-        """Its low and its high corner, which growth hardly changes."""
-        levels = [0.005, 0.995]
-        return np.quantile(self.points, levels, 0, weights=self.total, method="inverted_cdf")
+CHANCE = 0.01  # that sampling noise alone passes for growth
+# A valley's density over its peak's, and then what types' changes of shape may cost over the
+# transport that their growth saves. A shallow valley may be a path along which rows differentiate.
+VALLEYS = ((0.7, 0.03), (0.15, 0.12))
+DOUBT = 4.0  # the factor on that cost where a type dies out
+UNEXPLAINED = 0.12  # the log likelihood that parts' growth may leave, over that which it gains
+CLEAR = 15.0  # the log likelihood that it must gain beyond chance, as few rows fit any shape
+LEAST, MOST = 1e-3, 20.0  # of any growth; and of a part's inside its type
+SEEDED = 0.95  # the share of a type at the target that such growth must reach
+DISTINCT = 3.3  # spreads between parts, which is more than between slices of one smooth law
+FEWEST = 5  # target rows of a type, for its parts to grow apart
 
 
-class Trial(NamedTuple):
-    logs: np.ndarray  # of each part's growth
-    shifts: np.ndarray  # of each point
-    potential: np.ndarray  # at the target
-    left: float = 0.0  # the divergence
-    loss: float = np.inf
-
-
-def growth_of(
-    x: np.ndarray, members: np.ndarray, y: np.ndarray, weight: np.ndarray, freedom: float
-) -> np.ndarray:
-    """Each part's growth (k,), from source rows, their weights (n, k) in the parts, and the target.
-
-    One shift for all settles which part goes where, from the best of a few starts. Then each
-    island of touching parts gets a shift of its own. Nothing grows if a linear map does far better.
-    """
-    present, growth = members.sum(0) > 1e-4 * members.sum(), np.ones(members.shape[1])
-    members = members[:, present] + TINY
-    if present.sum() == 1 or not np.ptp(x, axis=0).any():
+def growth_of(source: Sample, members: np.ndarray, target: Sample, freedom: float) -> np.ndarray:
+    """Each part's growth (k,), from the source rows' shares (n, k) in the parts."""
+    growth, present = np.ones(members.shape[1]), source.weight @ members > 1
+    if present.sum() < 2:
         return growth
-    axes, shares = _axes(x, members), members.sum(0)
-    source, target = Cloud.of(x @ axes, members), Cloud.of(y @ axes, weight[:, None])
-    solver, none = _Solver(source, target, PRICE / freedom), np.zeros(len(shares))
-    means = target.total @ target.points - source.total @ source.points
-    low, high = target.edges - source.edges
-    trials = (
-        solver.grown(Trial(none, shift, np.zeros(len(target.points))), none, TRIAL_ROUNDS)
-        for shift in (means, 0 * means, low, high, (low + high) / 2)
-    )
-    best = min(trials, key=lambda t: t.loss + NEARER * np.log1p(t.shifts[0] @ t.shifts[0]))
-    common = members.T @ (members / members.sum(1, keepdims=True))
-    islands = connected_components(common > TOUCHING * np.minimum.outer(shares, shares))[1]
-    best = solver.grown(best, islands, ROUNDS)
-    if best.loss < solver.stretched(means) + CLEARLY * freedom:
-        growth[present] = np.exp(best.logs)
+    members = members[:, present] + 1e-12
+    members /= members.sum(1, keepdims=True)
+    unit = np.linalg.eigvalsh(Parts.of(source, members).covariance)[-1] ** 0.5
+    source, target = (Sample(x / unit, weight) for x, weight in (source, target))
+    first, last = Parts.of(source, members), divide(target)[1]
+    landed, shift = last.explain(target)[1], common_shift(first, last)
+    target, last = target._replace(x=target.x - shift), last._replace(means=last.means - shift)
+    for valley, tolerance in VALLEYS:
+        types = types_of(source, first, valley), types_of(target, last, valley)
+        ours, theirs = matched(first, last, *types)
+        groups = range(ours.max() + 1)
+        starts, before = zip(*(_share(source, members[:, ours == g]) for g in groups), strict=True)
+        goals, after = zip(*(_share(target, landed[:, theirs == g]) for g in groups), strict=True)
+        if not np.ptp(theirs) and np.ptp(ours) and shift @ shift > NEAR**2:
+            break  # a lone survivor that has moved may as well be all types merged
+        if (found := _of_types(starts, goals, tolerance, freedom)) is not None:
+            found = found[ours]
+            for g in groups:
+                found[ours == g] *= _of_parts(starts[g], before[g], goals[g], after[g], freedom)
+            growth[present] = found.clip(LEAST)
+            break
     return growth
 
 
-def _axes(x: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Those along which the parts differ. Any others would add only noise to a distance."""
-    x, shares = x - x.mean(0), members.sum(0)
-    means = members.T @ x / shares[:, None]
-    within = ((x.T * members.sum(1)) @ x - (means.T * shares) @ means) / shares.sum()
-    between, axes = np.linalg.eigh(np.atleast_2d(np.cov(means.T, bias=True)))
-    kept = between > APART * (axes * (within @ axes)).sum(0) + 1e-6 * between[-1]
-    kept[-1] = True
-    axes = axes[:, kept]
-    widest = np.linalg.eigvalsh(axes.T @ within @ axes)[-1]
-    return axes / max(widest, FINEST * between.sum()) ** 0.5
+def _share(rows: Sample, members: np.ndarray) -> tuple[Sample, np.ndarray]:
+    """The rows as far as they belong to some of the parts, and their shares in those."""
+    total = members.sum(1)
+    own = total > 1e-3
+    return Sample(rows.x[own], (rows.weight * total)[own]), members[own] / total[own, None]
 
 
-class _Plan:
-    """Sinkhorn's steps between moved points and the target, about the last potentials."""
+def _of_types(
+    starts: Sequence[Sample], goals: Sequence[Sample], tolerance: float, freedom: float
+) -> np.ndarray | None:
+    """The ratios of types' shares, or None if these are not the same types at both ends."""
+    import ot
 
-    def __init__(self, moved: np.ndarray, mass: np.ndarray, target: Cloud, h: np.ndarray) -> None:
-        cost, self.y, self.b = _costs(moved, target.points), target.points, target.total
-        self._f = _softmin(cost - h, self.b)
-        self._h = _softmin(cost.T - self._f, mass)
-        self._kernel = np.exp((self._f[:, None] + self._h - cost) / BLUR) + TINY
-        self._v, self._reach = self.b, self._kernel @ self.b
-
-    def step(self, mass: np.ndarray) -> None:
-        self._mass, self._v = mass, self.b / ((mass / self._reach) @ self._kernel)
-        self._reach = self._kernel @ self._v
-
-    @property
-    def f(self) -> np.ndarray:
-        return self._f - BLUR * np.log(self._reach)
-
-    @property
-    def h(self) -> np.ndarray:
-        return self._h + BLUR * np.log(self._v / self.b)
-
-    def origins(self, values: np.ndarray) -> np.ndarray:
-        """For each target point, the mean of the values of the points that come to it."""
-        weights = self._kernel.T * (self._mass / self._reach)
-        return weights @ values / weights.sum(1, keepdims=True)
-
-    @property
-    def goals(self) -> np.ndarray:
-        """The mean of where each point goes."""
-        return (self._kernel * self._v) @ self.y / self._reach[:, None]
+    counts = np.array([[each.size for each in end] for end in (starts, goals)])
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    chance = chdtri(max(len(starts) - 1, 1), CHANCE)
+    if freedom * (np.square(counts - expected) / expected).sum() < chance:
+        return np.ones(len(starts))
+    (before, after), first = counts / counts.sum(1, keepdims=True), [x.whole for x in starts]
+    centres = np.vstack([each.means for each in first])
+    # Shapes count along the axes that tell types apart, since others add only noise.
+    spread = np.cov(centres.T) + 1e-3 * sum(each.covariance for each in first)
+    axes = np.linalg.eigh(spread)[1][:, -max(len(starts) - 1, 2) :]
+    cost, moves = 0.0, []
+    for i in np.flatnonzero(after):
+        last = goals[i].whole
+        ours, theirs = (axes.T @ each.covariance @ axes for each in (first[i], last))
+        change = _stretch(ours, theirs) - np.eye(len(ours))
+        cost += after[i] * (change @ ours @ change).trace()
+        moves.append((last.means[0] - centres[i]) @ axes)
+    if not after.all():  # what seems dead may have moved, unless the others kept their formation
+        cost = DOUBT * (cost + np.var(moves, 0).sum())
+    saved = ot.emd2(before, after, cdist(centres, centres, "sqeuclidean"))
+    return after / before if cost < freedom * tolerance * saved else None
 
 
-class _Solver:
-    def __init__(self, source: Cloud, target: Cloud, price: float) -> None:
-        self.source, self.target, self.price = source, target, price
-        self._constant = target.total @ _blur(target.points, target.total)[0]
+def _stretch(start: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    """The symmetric matrix that takes one covariance to another."""
 
-    def grown(self, start: Trial, islands: np.ndarray, rounds: int) -> Trial:
-        """Steps with growth, between renewals of the shifts and of what growth costs."""
-        (x, mass), (logs, shifts, h, left, _) = self.source, start
-        home = (mass @ (islands[:, None] == np.unique(islands))).argmax(1)
-        home, shares = home[:, None] == np.unique(home), mass.sum(0)
-        common, w = shifts, mass @ np.exp(logs)
-        for _ in range(rounds):
-            moved, before = x + shifts, logs
-            plan, own = _Plan(moved, w, self.target, h), _blur(moved, w)[0]
-            astray = OWN_WAY * np.square(shifts - common).sum(-1) * (home.shape[1] > 1)
-            for _ in range(STEPS):
-                excess = (plan.f - own + astray) @ mass / shares
-                logs = (BLUR * before - excess) / (BLUR + self.price * (left + FLOOR))
-                growth = np.exp(logs - logs.max())
-                logs = np.log(np.maximum(growth / (shares @ growth), LEAST))
-                plan.step(w := mass @ np.exp(logs) / (shares @ np.exp(logs)))
-            # Unsettled steps understate what is left, which would make growth too cheap.
-            h, left = plan.h, max(self._divergence(plan, w, _blur(moved, w)[0]), FALL * left)
-            mean = (home * w[:, None] / (w @ home)).T
-            step, centres = (home @ (mean @ z) for z in (plan.goals - moved, plan.goals))
-            # The potential follows the shift, so that the plan stays as it is.
-            h = h - 2 * (plan.origins(step) * (plan.y - plan.origins(centres))).sum(1)
-            shifts = shifts + step
-        loss = self._loss(x + shifts, w, h) + self.price * (shares * np.exp(logs)) @ logs
-        return Trial(logs, shifts, h, left, float(loss))
+    def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+        sizes, axes = np.linalg.eigh(matrix)
+        return np.asarray(axes * sizes.clip(RIDGE**2) ** exponent @ axes.T)
 
-    def stretched(self, shift: np.ndarray) -> float:
-        """The loss with no growth, after the linear map that fits best."""
-        x, w, h = self.source.points, self.source.total, np.zeros(len(self.target.points))
-        centred, moved = x - w @ x, x + shift
-        regression = np.linalg.pinv((centred.T * w) @ centred, 1e-6) @ (centred.T * w)
-        for _ in range(ROUNDS):
-            plan, blurred = _Plan(moved, w, self.target, h), _blur(moved, w)[1]
-            for _ in range(STEPS):
-                plan.step(w)
-            h, moved = plan.h, moved + centred @ (regression @ (plan.goals - blurred))
-        return self._loss(moved, w, h)
-
-    def _loss(self, moved: np.ndarray, mass: np.ndarray, h: np.ndarray) -> float:
-        plan = _Plan(moved, mass, self.target, h)
-        for _ in range(LAST_STEPS):
-            plan.step(mass)
-        return float(np.log(self._divergence(plan, mass, _blur(moved, mass)[0]) + FLOOR))
-
-    def _divergence(self, plan: _Plan, mass: np.ndarray, own: np.ndarray) -> float:
-        return max(float(mass @ (plan.f - own) + plan.b @ plan.h - self._constant), 0)
+    root, inverse = power(start, 0.5), power(start, -0.5)
+    return np.asarray(inverse @ power(root @ goal @ root, 0.5) @ inverse)
 
 
-def _costs(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.square(x).sum(1)[:, None] + np.square(y).sum(1) - 2 * x @ y.T
+def _of_parts(
+    source: Sample, before: np.ndarray, target: Sample, after: np.ndarray, freedom: float
+) -> np.ndarray | float:
+    """Growth inside a type, if one mixture in two sets of shares does about as well as two.
+
+    The parts move as one, or if they are distinct and as many at both ends, each its own way.
+    """
+    k, count = before.shape[1], after.shape[1]
+    if k < 2 or target.size < FEWEST:
+        return 1.0
+    source, target = source.head, target.head
+    before, after = before[: len(source.x)], after[: len(target.x)]
+    source, target = _along(Parts.of(source, before), source, target)
+    (ours, first), (theirs, last) = refined(source, before), refined(target, after)
+    d, linear = source.x.shape[1], _without_growth(source, target, first)
+    for own in (False, True) if count == k else (False,):
+        fit, (start, goal) = _shared(source, target, first, own)
+        free = k - 1 + own * (k - 1) * d  # parameters more than with no growth, and less than apart
+        spare = max(count * (d + 1) - 1 - d + d * (d + 1) // 2 - free, 1)
+        moves, gain = goal.means - start.means, freedom * (fit - linear)
+        gaps = [each.apart[np.triu_indices(k, 1)].min() for each in (start, goal)]
+        gap = min(gaps) if k == 2 else max(gaps)  # any two parts can be laid on any other two
+        distinct = not own or gap > max(DISTINCT, pdist(moves).max())
+        members = start.explain(source)[1]
+        wanted = (members @ (goal.shares / start.shares)).clip(LEAST, MOST)
+        seeded = source.weight @ wanted > SEEDED * source.size
+        if not (distinct and seeded and gain > CLEAR + chdtri(free, CHANCE) / 2):
+            continue
+        apart = max(ours, refined(source, members)[0])
+        apart += max(theirs, refined(target, goal.explain(target)[1])[0])
+        if apart - spare / 2 - fit < UNEXPLAINED * gain:
+            root = np.sqrt(source.weight / wanted)
+            return np.asarray(nnls(before * root[:, None], wanted * root)[0])
+    return 1.0
 
 
-def _softmin(costs: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    least = costs.min(1)
-    return least - BLUR * np.log(np.exp((least[:, None] - costs) / BLUR) @ mass)
+def _along(parts: Parts, *ends: Sample) -> list[Sample]:
+    """In the axes along which the parts differ, and in their spreads."""
+    sizes, axes = np.linalg.eigh(parts.covariance)
+    centre, white = parts.shares @ parts.means, axes / np.sqrt(sizes)
+    kept = np.linalg.svd((parts.means - centre) @ white)[2][: len(parts.shares) - 1]
+    return [Sample((x - centre) @ white @ kept.T, weight) for x, weight in ends]
 
 
-def _blur(x: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The potential and the goals of the transport from a cloud to itself: what blur alone does."""
-    kernel, u = np.exp(-_costs(x, x) / BLUR), np.ones(len(mass))
-    for _ in range(STEPS):
-        u = np.sqrt(u / (kernel @ (u * mass)))
-    return BLUR * np.log(u), u[:, None] * (kernel @ ((u * mass)[:, None] * x))
+def _without_growth(source: Sample, target: Sample, parts: Parts) -> float:
+    """The log likelihood of both ends under one mixture, with a linear map between them."""
+    start, goal = source.whole, target.whole
+    back = _stretch(goal.covariance, start.covariance)
+    x = np.vstack([source.x, (target.x - goal.means) @ back + start.means])
+    both = Sample(x, np.r_[source.weight, target.weight])
+    return float(
+        refined(both, parts.explain(both)[1])[0] + target.size * np.linalg.slogdet(back)[1]
+    )
+
+
+def _shared(source: Sample, target: Sample, start: Parts, own: bool) -> tuple[float, list[Parts]]:
+    """EM for parts that both ends have: after one shift, or each after its `own` and one scaling."""
+    rows, d, n, m = (source, target), start.means.shape[1], source.size, target.size
+    even = np.sqrt(start.shares) / np.sqrt(start.shares).sum()
+    ends = [start, start._replace(shares=even)]
+    likelihood = -math.inf
+    for _ in range(MOST_STEPS):
+        scores, members = zip(*map(Parts.explain, ends, rows), strict=True)
+        before, likelihood = likelihood, sum(scores)
+        if likelihood - before < SETTLED * (n + m):
+            break
+        first, last = map(Parts.of, rows, members)
+        a, b = n * first.shares, m * last.shares
+        astray, firm = (last.means - first.means) * (not own), a * b / (a + b)
+        astray -= firm @ astray / firm.sum()
+        scale = np.linalg.solve(ends[0].covariance, last.covariance).trace() / d if own else 1
+        scatter = n * first.covariance + m * last.covariance / scale + (astray.T * firm) @ astray
+        covariance = scatter / (n + m)
+        ends = [
+            Parts(first.shares, first.means + (firm / a)[:, None] * astray, covariance),
+            Parts(last.shares, last.means - (firm / b)[:, None] * astray, scale * covariance),
+        ]
+    return likelihood, ends

@@ -10,15 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from sbridge.data.dataset import Dataset
 from sbridge.data.rows import Rows
 from sbridge.laws.growth import growth_of
-from sbridge.laws.parts import Parts, divide
+from sbridge.laws.parts import ENOUGH, Sample, divide
 from sbridge.spaces.stored import packed, unpacked
 
-AXES, DIVIDED = 16, 10_000  # the components and the rows in which parts are looked for
+AXES = (3, 16)  # parts are looked for in so many components: idle ones can hide a small part
 CLIPPED = 0.002  # of a column, at each side
 UNLIKE_COLUMNS, UNLIKE_ENDS = 100.0, 6.0  # ratios of spreads that suggest unlike units
 MOST_LEVELS, MOST_BINS, BIN_ROWS = 64, 16, 500  # of a condition that is no label
@@ -73,7 +74,7 @@ class Growth:
 
     def _members(self, rows: Rows) -> np.ndarray:
         x = _flat(rows).clip(self.low, self.high) - self.low
-        return Parts(self.slopes, self.offsets).members(x)
+        return np.asarray(softmax(x @ self.slopes + self.offsets, 1))
 
     def _groups(self, rows: Rows) -> np.ndarray:
         if rows.condition is None:
@@ -89,24 +90,27 @@ def settle(source: Rows, target: Rows, freedom: float, labelled: bool) -> Growth
     with threadpool_limits(1):
         (x, low, high), (y, floor, _) = _clipped(source), _clipped(target)
         ours, theirs = _units(x, y)
-        both = np.vstack([_centred(x[:DIVIDED]) / ours, _centred(y[:DIVIDED]) / theirs])
-        axes = randomized_svd(both, min(AXES, *both.shape), random_state=0)[2].T / both.std()
+        both = np.vstack([_centred(x[:ENOUGH]) / ours, _centred(y[:ENOUGH]) / theirs])
+        axes = randomized_svd(both, min(max(AXES), *both.shape), random_state=0)[2].T / both.std()
         ours, theirs = axes / ours[:, None], axes / theirs[:, None]
         centre = x.mean(0) @ ours
         x, y = x @ ours - centre, y @ theirs + (floor @ theirs - low @ ours) - centre
-        parts = divide(x[:DIVIDED])
+        a, b = _mass(source), _mass(target)
+        widths = sorted({min(width, x.shape[1]) for width in AXES})
+        tried = (divide(Sample.of(x[:, :width], a)) for width in widths)
+        slopes, offsets = max(tried, key=lambda found: found[0])[1].logits
+        x, y, ours, centre = (each[..., : len(slopes)] for each in (x, y, ours, centre))
         keys, spreads = _keys(source.condition, labelled)
-        offsets, factors = parts.offsets - centre @ parts.slopes, np.ones((len(keys), 1))
-        growth = Growth(low, high, ours @ parts.slopes, offsets, keys, spreads, factors)
-        factors, members = factors * np.ones_like(offsets), parts.members(x)
-        (a, first), (b, last) = ((_mass(rows), growth._groups(rows)) for rows in (source, target))
+        members, factors = softmax(x @ slopes + offsets, 1), np.ones((len(keys), len(offsets)))
+        growth = Growth(low, high, ours @ slopes, offsets - centre @ slopes, keys, spreads, factors)
+        first, last = growth._groups(source), growth._groups(target)
         for group, own in enumerate(factors):
             i, j = first == group, last == group
             if min(i.sum(), j.sum()) >= FEWEST:
-                own *= growth_of(x[i], members[i] * a[i, None], y[j], b[j], freedom)
+                own *= growth_of(Sample.of(x[i], a[i]), members[i], Sample.of(y[j], b[j]), freedom)
             if i.any() and j.any():
                 own *= b[j].sum() / a[i].sum()
-    return replace(growth, factors=factors)
+    return growth
 
 
 def _flat(rows: Rows) -> np.ndarray:
