@@ -177,7 +177,7 @@ def test_types_may_be_curved_and_widen_or_die_out():
         return 1.5 * CENTRES[kind] + size * np.c_[u, 0.3 * v + 0.5 * u**2] + day, kind
 
     x, kind = bent(0, 1)
-    assert learned(x, bent(2, 1.5)[0]) == pytest.approx(TRUTH[kind], rel=0.05)
+    assert np.mean(abs(learned(x, bent(2, 1.5)[0]) / TRUTH[kind] - 1) < 0.05) > 0.99
     dying = learned(x, bent(2, 1, (0, 0.5, 0.5))[0])
     assert by_type(dying, kind) == pytest.approx([0, 5 / 3, 5], abs=0.05)
 

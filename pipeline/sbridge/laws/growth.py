@@ -84,7 +84,7 @@ def _of_types(
     spread = np.cov(centres.T) + 1e-3 * sum(each.covariance for each in first)
     axes = np.linalg.eigh(spread)[1][:, -max(len(starts) - 1, 2) :]
     cost, moves = 0.0, []
-    for i in np.flatnonzero(after):
+    for i in np.flatnonzero(after).tolist():
         last = goals[i].whole
         ours, theirs = (axes.T @ each.covariance @ axes for each in (first[i], last))
         change = _stretch(ours, theirs) - np.eye(len(ours))
@@ -120,7 +120,7 @@ def _of_parts(
     source, target = source.head, target.head
     before, after = before[: len(source.x)], after[: len(target.x)]
     source, target = _along(Parts.of(source, before), source, target)
-    (ours, first), (theirs, last) = refined(source, before), refined(target, after)
+    (ours, first), theirs = refined(source, before), refined(target, after)[0]
     d, linear = source.x.shape[1], _without_growth(source, target, first)
     for own in (False, True) if count == k else (False,):
         fit, (start, goal) = _shared(source, target, first, own)
@@ -163,7 +163,7 @@ def _without_growth(source: Sample, target: Sample, parts: Parts) -> float:
 
 
 def _shared(source: Sample, target: Sample, start: Parts, own: bool) -> tuple[float, list[Parts]]:
-    """EM for parts that both ends have: after one shift, or each after its `own` and one scaling."""
+    """EM for parts that both ends have, after one shift, or their `own` and one scaling."""
     rows, d, n, m = (source, target), start.means.shape[1], source.size, target.size
     even = np.sqrt(start.shares) / np.sqrt(start.shares).sum()
     ends = [start, start._replace(shares=even)]

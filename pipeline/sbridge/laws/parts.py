@@ -86,7 +86,7 @@ def refined(rows: Sample, members: np.ndarray) -> tuple[float, Parts]:
 
 
 def divide(rows: Sample) -> tuple[float, Parts]:
-    """The gain over one part in the Bayesian information criterion, and the parts that gain most."""
+    """The most that parts gain in the Bayesian information criterion, and those parts."""
     from sklearn.cluster import KMeans
 
     rows = rows.head
