@@ -133,7 +133,7 @@ def test_a_first_row_with_gaps_is_a_row(tmp_path, text):
 def test_valid_utf8_is_read_as_utf8(tmp_path_factory, word, first):
     text = f"{word if first else ''}site,x\nA{word}z,1.5\n" + "Amos,2.5\n" * 20
     data = opened(saved(tmp_path_factory.mktemp("text"), text))
-    assert data.source.table[0][0].as_py() == f"A{word}z"
+    assert data.source.sheet.column(0)[0].as_py() == f"A{word}z"
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from support.datasets import opened, shifted, two_draws, values
 
 from sbridge.data.inputs import open_ends, open_like
-from sbridge.data.roles import role
+from sbridge.data.roles import roles_of
 from sbridge.data.selection import Selection
+from sbridge.data.sheets import in_memory
 from sbridge.errors import InputError
 
 X = np.random.default_rng(1).normal(size=(12, 2))
@@ -81,7 +82,8 @@ CELLS = st.sampled_from(["1", "2", "30", "007", "1.5", "M", "", "abc"])
 def test_the_order_of_rows_never_decides_a_role(runs, typed):
     cells = np.repeat(runs, 1100)
     orders = (cells, cells[::-1], np.random.default_rng(0).permutation(cells))
-    assert len({role("x", pa.chunked_array([each]), ".", typed)[0] for each in orders}) == 1
+    sheets = (in_memory(pa.table({"x": each})) for each in orders)
+    assert len({roles_of(sheet, ["x"], ".", typed)[0][0] for sheet in sheets}) == 1
 
 
 @pytest.mark.parametrize("cells", [["3", "M", "12", "7"], [*["T"] * 40, *map(str, range(20))]])

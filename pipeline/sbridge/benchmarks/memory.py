@@ -1,46 +1,52 @@
-"""Peak memory of a fit and a translation as the input grows. Linux only."""
+"""Peak memory of a fit and a translation as each format grows. Linux only."""
 
+import importlib.util
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 
 from sbridge.benchmarks.costs import SBRIDGE, cost_of
 
-WIDTH, ROWS_A_WRITE, CLASSES = 128, 2**15, 8
-SHORT = ("rounds=6", "train.steps=40", "network.width=32", "sampler.steps=2", "coupling.block=256")
+WIDTH, TARGET_ROWS = 50, 5000
+FORMATS = (".npy", ".parquet", ".csv", *[".h5ad"] * bool(importlib.util.find_spec("anndata")))
+SHORT = ("rounds=2", "train.steps=1", "network.width=16", "sampler.steps=2", "coupling.block=256")
 
 
-def memory(gigabytes: Sequence[float] = (1, 10)) -> list[dict[str, Any]]:
-    """`gigabytes` counts both ends, which are sorted by class. It needs three times that on disk.
-
-    The trainer, the simulator and the driver share one process, so its peak bounds any worker's.
-    """
-    results = []
-    for size in gigabytes:
-        with tempfile.TemporaryDirectory() as name:
-            source, target, run, out = (f"{name}/{x}" for x in ("a.npy", "b.npy", "run", "c.npy"))
-            rows = round(size * 1e9 / 2 / 4 / WIDTH)
-            for seed, path in enumerate((source, target)):
-                _write(Path(path), rows, seed)
-            settings = [part for setting in SHORT for part in ("--set", setting)]
-            fit = _peak("fit", source, target, "--run", run, "--mlflow", "off", *settings)
-            translate = _peak("translate", run, source, "--out", out, "--steps", "1")
-        results.append({"gigabytes": size, "rows": rows, "fit_mb": fit, "translate_mb": translate})
-    return results
-
-
-def _write(path: Path, rows: int, seed: int) -> None:
-    rng = np.random.default_rng(seed)
-    with path.open("wb") as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, WIDTH)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for first in range(0, rows, ROWS_A_WRITE):
-            block = rng.random((min(ROWS_A_WRITE, rows - first), WIDTH), np.float32)
-            file.write((block + first * CLASSES // rows).data)
+def memory(sizes: Sequence[int] = (500_000, 2_500_000)) -> Iterator[dict[str, Any]]:
+    """The trainer, the simulator and the driver share a process, so its peak bounds a worker's."""
+    settings = [f"--set={setting}" for setting in SHORT]
+    for suffix in FORMATS:
+        for rows in sizes:
+            with tempfile.TemporaryDirectory() as name:
+                source, target, out = (Path(name, end + suffix) for end in "abc")
+                _write(source, rows)
+                _write(target, TARGET_ROWS)
+                run = f"{name}/run"
+                commands = {
+                    "fit": (source, target, "--run", run, "--mlflow", "off", *settings),
+                    "translate": (run, source, "--out", out, "--steps", 1),
+                }
+                row = {"format": suffix, "rows": rows, "file_mb": source.stat().st_size // 10**6}
+                for verb, words in commands.items():
+                    cost = cost_of([*SBRIDGE, verb, *words])
+                    row |= {f"{verb}_{key}": cost[key] for key in ("peak_mb", "cpu_seconds")}
+                yield row
 
 
-def _peak(*arguments: str) -> float:
-    return cost_of([*SBRIDGE, *arguments])["peak_mb"]
+def _write(path: Path, rows: int) -> None:
+    x = np.random.default_rng(rows).standard_normal((WIDTH, rows), np.float32)
+    if path.suffix == ".npy":
+        np.save(path, np.ascontiguousarray(x.T))
+    elif path.suffix == ".h5ad":
+        import anndata
+
+        anndata.AnnData(x.T).write_h5ad(path)
+    else:
+        table = pa.table({"id": np.arange(rows)} | {f"x{i}": each for i, each in enumerate(x)})
+        (pyarrow.csv.write_csv if path.suffix == ".csv" else pq.write_table)(table, path)

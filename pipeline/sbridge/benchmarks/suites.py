@@ -36,7 +36,6 @@ SUITES: dict[str, Callable[[Options], Iterable[Row]]] = {
     "kernels": partial(_call, "kernels:kernels"),
     "methods": partial(_call, "methods:gaussians"),
     "feedback": partial(_call, "methods:crossing"),
-    "evaluation": partial(_call, "evaluation:evaluation"),
     "speed": speed.speed,
     "busy": partial(_call, "busy:busy"),
     "gpu": partial(_call, "gpu:gpu"),

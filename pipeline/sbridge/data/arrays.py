@@ -1,25 +1,27 @@
-"""Arrays and tensors, .npy, .npz and Zarr. Only .npz is loaded whole."""
+"""Arrays and tensors, .npy, .npz and Zarr. Files are read a block at a time."""
 
 import io
 import logging
 import math
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.lib.npyio import NpzFile
 
 from sbridge.data.files import ARRAYS, bucket_of, fetch, is_remote, reading
 from sbridge.data.names import Labels, listing, locate
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Index, Result, Source, float_type
+from sbridge.data.spool import Spool, gathered
 from sbridge.errors import InputError
 
 log = logging.getLogger(__name__)
-CHUNK_VALUES = 2**20
+CHUNK_VALUES, SPOOLED_VALUES = 2**20, 2**22
 
 
 def chunk_rows(shape: tuple[int, ...]) -> int:
@@ -36,7 +38,18 @@ class NpyFile:
         self.shape, self.dtype = mapped.shape, mapped.dtype
 
     def __getitem__(self, rows: Index) -> np.ndarray:
-        return np.array(npy.open_memmap(self.path, mode="r")[rows])
+        if not isinstance(rows, slice):
+            return gathered(self._mapped, rows, chunk_rows(self.shape[1:]))
+        return self._mapped(rows)
+
+    def _mapped(self, rows: slice) -> np.ndarray:
+        return np.asarray(npy.open_memmap(self.path, mode="r")[rows])
+
+
+def _header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """A .npy file's shape, whether it is in Fortran order, and its type."""
+    old = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
 
 
 class NpyObject:
@@ -45,24 +58,20 @@ class NpyObject:
     def __init__(self, url: str) -> None:
         self.store, self.key = bucket_of(url)
         head = io.BytesIO(self.store.get_range(self.key, start=0, end=2**14))
-        old = npy.read_magic(head) == (1, 0)
-        header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        self.shape, by_column, self.dtype = header(head)
+        self.shape, by_column, self.dtype = _header(head)
         self.offset = head.tell()
         if by_column:
             raise InputError(f"{url} is in Fortran order. Save np.ascontiguousarray(x) instead.")
 
     def __getitem__(self, rows: Index) -> np.ndarray:
         if not isinstance(rows, slice):
-            gaps = np.flatnonzero(np.diff(rows // chunk_rows(self.shape[1:]))) + 1
-            runs = np.split(rows, gaps)
-            return np.concatenate([self[r.min() : r.max() + 1][r - r.min()] for r in runs])
+            return gathered(self.__getitem__, rows, chunk_rows(self.shape[1:]))
         start, stop, _ = rows.indices(self.shape[0])
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         data = self.store.get_range(
             self.key, start=self.offset + start * size, length=(stop - start) * size
         )
-        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:]).copy()
+        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
 
 
 class Arrays(Source):
@@ -113,9 +122,8 @@ class Arrays(Source):
     def read(self, rows: Index) -> np.ndarray:
         with reading(self.name, "an array"):
             values = self.array[rows]
-        # Rows of the caller's own array are copied, so that nothing downstream can alter it.
-        copy = True if isinstance(self.array, np.ndarray) else None
-        return np.array(values, self.dtype, order="C", copy=copy).reshape(-1, *self.schema.shape)
+        # A copy, so that nothing downstream can alter the caller's own array.
+        return np.array(values, self.dtype, order="C").reshape(-1, *self.schema.shape)
 
     def column(self, name: str) -> Labels:
         names = [key for key, array in self.members.items() if key and array.shape == (self.rows,)]
@@ -132,24 +140,17 @@ class Arrays(Source):
         if suffix == ".npy" or not member:
             write_array(path, suffix, result, row, self.dtype, self.attributes)
             return
-        kept: list[np.ndarray] = []
-
-        def noted(block: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-            if result.rows < self.rows:
-                kept.append(block[0])
-            return block
 
         def sibling(name: str) -> np.ndarray:
-            array = np.asarray(self.members[name][...])
-            return (
-                array[np.concatenate(kept)] if kept and array.shape[:1] == (self.rows,) else array
-            )
+            array = self.members[name]
+            array = np.asarray(array[:] if array.shape else array[...])
+            cut = result.rows < self.rows and array.shape[:1] == (self.rows,)
+            return array[result.indices] if cut else array
 
-        result = result._replace(blocks=map(noted, result.blocks))
         others = [name for name in self.members if name != member]
         if suffix == ".npz":
-            values = result.gather()[1].reshape(_shape(result, row))
-            _write_npz(path, {member: values} | {name: sibling(name) for name in others})
+            siblings = ((name, sibling(name)) for name in others)
+            _write_npz(path, member, result, row, self.dtype, siblings)
             return
         import zarr
 
@@ -176,12 +177,39 @@ def _shape(result: Result, row: tuple[int, ...]) -> tuple[int, ...]:
     return (*([len(result.axis.values)] if result.axis else []), result.rows, *row)
 
 
-def _write_npz(path: Path, members: dict[str, np.ndarray]) -> None:
-    # np.savez takes names as keywords, and so cannot save an array named "file".
+def _write_npz(
+    path: Path,
+    member: str,
+    result: Result,
+    row: tuple[int, ...],
+    dtype: np.dtype,
+    others: Iterable[tuple[str, np.ndarray]] = (),
+) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for name, array in members.items():
+        with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
+            if result.axis:  # which is not written in order
+                with tempfile.TemporaryFile(dir=path.parent) as draft:
+                    _write_npy(draft, result, row, dtype)
+                    draft.seek(0)
+                    shutil.copyfileobj(draft, file)
+            else:
+                _write_npy(file, result, row, dtype)
+        for name, array in others:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 npy.write_array(file, array, allow_pickle=False)
+
+
+def _write_npy(file: IO[bytes], result: Result, row: tuple[int, ...], dtype: np.dtype) -> None:
+    shape, size = _shape(result, row), math.prod(row) * dtype.itemsize
+    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(file, header)
+    place = file.tell() if result.axis else 0
+    for rows, values in result.blocks:
+        for k, layer in enumerate(values):
+            if result.axis:
+                file.seek(place + k * result.rows * size)
+            file.write(np.ascontiguousarray(layer).data)
+        place += len(rows) * size
 
 
 def write_array(
@@ -195,17 +223,10 @@ def write_array(
     """Write the values alone, as (n, *row) or (K, n, *row)."""
     shape, start = _shape(result, row), 0
     if suffix == ".npz":
-        _write_npz(path, {"x": result.gather()[1].reshape(shape)})
+        _write_npz(path, "x", result, row, dtype)
     elif suffix == ".npy":
         with path.open("wb") as file:
-            header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-            npy.write_array_header_1_0(file, header)
-            offset, size = file.tell(), math.prod(row) * dtype.itemsize
-            for rows, values in result.blocks:
-                for k, layer in enumerate(values):
-                    file.seek(offset + (k * result.rows + start) * size)
-                    file.write(layer.tobytes())
-                start += len(rows)
+            _write_npy(file, result, row, dtype)
     else:
         import zarr
 
@@ -250,10 +271,23 @@ def from_numpy(location: str, suffix: str, selection: Selection) -> Arrays:
     """A .npy or .npz file."""
     if suffix == ".npy":
         return Arrays(location, {"": open_npy(location)}, suffix, selection)
-    with reading(location, "a .npz archive"):
-        file: Any = io.BytesIO(fetch(location)) if is_remote(location) else location
-        with NpzFile(file, allow_pickle=False) as archive:
-            return Arrays(location, dict(archive), suffix, selection)
+    with reading(location, "a .npz archive"), zipfile.ZipFile(fetch(location)) as archive:
+        members = {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
+    return Arrays(location, members, suffix, selection)
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray | Spool:
+    """An array, in a temporary file if it is large and stored by rows."""
+    with archive.open(name) as file:
+        shape, by_column, dtype = _header(file)
+        if by_column or dtype.kind not in "biuf" or math.prod(shape) <= SPOOLED_VALUES:
+            file.seek(0)
+            return npy.read_array(file, allow_pickle=False)
+        row, step = shape[1:], chunk_rows(shape[1:])
+        counts = (min(step, shape[0] - first) for first in range(0, shape[0], step))
+        size = math.prod(row) * dtype.itemsize
+        blocks = (np.frombuffer(file.read(n * size), dtype).reshape(n, *row) for n in counts)
+        return Spool(dtype, row, blocks)
 
 
 def open_zarr(location: str) -> Any:

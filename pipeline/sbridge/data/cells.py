@@ -1,10 +1,8 @@
 """AnnData objects and .h5ad files. The features are X, raw, a layer or an embedding in obsm."""
 
-import io
 import logging
 import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,10 @@ import pyarrow as pa
 from scipy import sparse
 
 from sbridge.data import columns
+from sbridge.data.annotated import Annotated, quietly, require_anndata
 from sbridge.data.dataset import Dataset
-from sbridge.data.files import fetch, is_remote, reading
 from sbridge.data.frames import convertible
+from sbridge.data.matrices import all_finite
 from sbridge.data.names import Labels, expand, listing, locate, without
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Index, Result, Source, float_type, lengthen
@@ -24,45 +23,23 @@ from sbridge.errors import InputError
 log = logging.getLogger(__name__)
 
 
-def require_anndata(doing: str) -> Any:
-    try:
-        import anndata
-    except ImportError as error:
-        raise InputError(
-            f"{doing} needs anndata. Install it with: pip install 'sbridge[anndata]'"
-        ) from error
-    return anndata
-
-
 def write_annotated(
     path: Path, data: Dataset, table: pa.Table, ids: int, made: Mapping[str, Any]
 ) -> None:
     """Write rows as AnnData with a table in obs, whose first `ids` columns only name the rows."""
     anndata, obs = require_anndata(f"Writing {path.name}"), table.to_pandas()
-    with warnings.catch_warnings(action="ignore"):  # about anndata's coming defaults
-        if isinstance(data.source, Cells):
-            cells = data.source.cells[data.indices()].copy()
-            for name in obs.columns[ids:]:
-                cells.obs[name] = obs[name].to_numpy()
-        else:
-            cells = anndata.AnnData(obs=obs)
-        record = {key: value for key, value in made.items() if value is not None}
-        cells.uns["sbridge_fates"] = {**record, "columns": list(obs.columns[ids:])}
-        cells.write_h5ad(path)
-
-
-def read_cells(location: str, group: Any, selection: Selection) -> "Cells":
-    """A .h5ad file, or else AnnData in a Zarr `group`, loaded whole."""
-    anndata = require_anndata(f"Reading {location}")
-    import h5py
-
-    with reading(location, "AnnData"), warnings.catch_warnings(action="ignore"):
-        if group is not None:
-            return Cells(location, anndata.io.read_elem(group), selection, ".zarr")
-        if not is_remote(location):
-            return Cells(location, anndata.read_h5ad(location), selection)
-        with h5py.File(io.BytesIO(fetch(location))) as file:
-            return Cells(location, anndata.io.read_elem(file), selection)
+    if isinstance(data.source, Cells):
+        held = data.source.held
+        cells = held.outline(data.indices())
+        for name in obs.columns[ids:]:
+            cells.obs[name] = obs[name].to_numpy()
+    else:
+        with quietly():
+            held = Annotated(cells := anndata.AnnData(obs=obs))
+    record = {key: value for key, value in made.items() if value is not None}
+    cells.uns["sbridge_fates"] = {**record, "columns": list(obs.columns[ids:])}
+    cells.strings_to_categoricals()
+    held.write(path, ".h5ad", cells, data.indices(), {})
 
 
 def _dense(matrix: Any) -> np.ndarray:
@@ -70,14 +47,16 @@ def _dense(matrix: Any) -> np.ndarray:
 
 
 class Cells(Source):
-    """An AnnData object. A sparse matrix is made dense one chunk at a time."""
+    """A sparse matrix is made dense one chunk at a time."""
 
     formats = (".h5ad", ".zarr")
     options = ("rep",)
 
-    def __init__(self, name: str, cells: Any, selection: Selection, suffix: str = ".h5ad") -> None:
+    def __init__(
+        self, name: str, held: Annotated, selection: Selection, suffix: str = ".h5ad"
+    ) -> None:
+        self.held, self.cells = held, (cells := held.cells)
         self.name, self.rows, self.suffix = name, cells.n_obs, suffix
-        self.cells = cells = cells.to_memory() if cells.isbacked else cells
         self.offers = [*["X"] * (cells.X is not None), *cells.obsm, *filter(None, cells.layers)]
         self.offers += ["raw"] * (cells.raw is not None and "raw" not in self.offers)
         asked, self.first = selection.rep or "X", None
@@ -87,8 +66,8 @@ class Cells(Source):
         self.named = rep not in cells.obsm
         holder = cells.raw if rep == "raw" and self.named and rep not in cells.layers else cells
         self.slot = "obsm" if not self.named else "layers" if rep in cells.layers else rep
-        matrix = holder.X if self.slot == rep else getattr(cells, self.slot)[rep]
-        self.matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else np.asarray(matrix)
+        self.path = {"X": "X", "raw": "raw/X"}.get(self.slot, f"{self.slot}/{rep}")
+        self.matrix = held.matrix(self.path)
         self.names = [str(gene) for gene in holder.var_names] if self.named else []
         shape, kind = self.matrix.shape, self.matrix.dtype
         if len(shape) != 2 or 0 in shape or kind.kind not in "biuf":
@@ -102,7 +81,7 @@ class Cells(Source):
                 f"use, and {rep} has {shape[1]} {'genes' if self.named else 'components'}."
             )
         self.dtype = float_type(kind)
-        self.gapless = sparse.issparse(self.matrix) and bool(np.isfinite(self.matrix.data).all())
+        self.gapless = all_finite(self.matrix)
 
     def describe(self, selection: Selection, ids: list[str]) -> Schema:
         if not self.named:
@@ -139,39 +118,33 @@ class Cells(Source):
         return columns.labels(pa.chunked_array([pa.array(convertible(series))]), ".", typed=True)
 
     def rebuild(self, result: Result) -> Any:
-        pieces = [self._merged(*lengthen(*block)) for block in result.blocks]
-        rows, parts = np.concatenate([rows for rows, _ in pieces]), [part for _, part in pieces]
-        values = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-        del pieces, parts
-        with warnings.catch_warnings(action="ignore"):  # about repeated names, mended below
-            cells = self.cells[rows].copy()
+        return self.held.filled(*self._translated(result))
+
+    def write(self, path: Path, suffix: str, result: Result) -> None:
+        self.held.write(path, suffix, *self._translated(result))
+
+    def _translated(self, result: Result) -> tuple[Any, np.ndarray, dict[str, Iterator[Any]]]:
+        """The outline of the result, the input's row behind each of its cells, and its matrix."""
+        rows = np.repeat(result.indices, len(result.axis.values) if result.axis else 1)
+        cells = self.held.outline(rows)
         if result.axis:
             name, column = result.axis.column(list(cells.obs.columns), len(rows))
             cells.obs[name] = column
             cells.obs_names = [f"{a}-{b:g}" for a, b in zip(cells.obs_names, column, strict=True)]
-        if self.slot == "X":
-            cells.X = None
-            cells.X = values
-        elif self.slot == "raw":
-            cells.raw = type(cells)(values, cells.obs[[]], cells.raw.var, varm=dict(cells.raw.varm))
-        elif hasattr(before := getattr(cells, self.slot)[self.rep], "iloc"):
-            cells.obsm[self.rep] = type(before)(values, cells.obs_names, before.columns)
-        else:
-            getattr(cells, self.slot)[self.rep] = values
         if result.provenance is not None:
             self._mark(cells, result.provenance)
-        return cells
+        return cells, rows, {self.path: (self._merged(*lengthen(*x)) for x in result.blocks)}
 
-    def _merged(self, rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _merged(self, rows: np.ndarray, values: np.ndarray) -> Any:
         """These rows of the matrix with new features. Sparse rows stay sparse."""
         positions = np.arange(self.matrix.shape[1])[self.features]
         old = self.matrix[rows].astype(self.dtype)
         if not sparse.issparse(old):
             old[:, positions] = values
-            return rows, old
+            return old
         old.data[np.isin(old.indices, positions)] = 0
         new = sparse.coo_array(values)
-        return rows, old + type(old)((new.data, (new.row, positions[new.col])), old.shape)
+        return old + type(old)((new.data, (new.row, positions[new.col])), old.shape)
 
     def _mark(self, cells: Any, provenance: Mapping[str, Any]) -> None:
         """Record in uns what was translated and how, and what still describes the cells before."""
@@ -194,9 +167,3 @@ class Cells(Source):
             "uns['sbridge']['stale']: %s.",
             *(new, listing(stale)),
         )
-
-    def write(self, path: Path, suffix: str, result: Result) -> None:
-        cells = self.rebuild(result)
-        write = cells.write_h5ad if suffix == ".h5ad" else cells.write_zarr
-        with warnings.catch_warnings(action="ignore"):  # about anndata's coming defaults
-            write(path, convert_strings_to_categoricals=False)

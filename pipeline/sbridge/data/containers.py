@@ -18,9 +18,10 @@ def open_source(obj: Any, name: str, selection: Selection) -> Source:
     if isinstance(obj, str | os.PathLike):
         return _open_location(os.path.expanduser(obj), selection)  # noqa: PTH111 (keeps s3://)
     if hasattr(obj, "obsm"):
+        from sbridge.data.annotated import Annotated
         from sbridge.data.cells import Cells
 
-        return Cells(name, obj, selection)
+        return Cells(name, Annotated(obj), selection)
     if hasattr(obj, "columns"):
         from sbridge.data.frames import from_object
 
@@ -42,9 +43,12 @@ def _open_location(location: str, selection: Selection) -> Source:
     if node is not None and node.attrs.get("encoding-type") != "anndata":
         return arrays.from_zarr(location, node, selection)
     if node is not None or suffix == ".h5ad":
-        from sbridge.data.cells import read_cells
+        from sbridge.data.annotated import Stored
+        from sbridge.data.cells import Cells
 
-        return read_cells(location, node, selection)
+        return Cells(
+            location, Stored(location, node), selection, ".h5ad" if node is None else ".zarr"
+        )
     if suffix in TEXT:
         from sbridge.data.delimited import read_delimited
 

@@ -127,7 +127,8 @@ class Dataset:
                 f"End --out in one of: {listing(filter(None, formats), 20) or 'no suffix'}."
             )
         axis = _axis(draws, times)
-        result = Result(self.rows, self._checked(self.spans(), blocks, axis), axis, self.provenance)
+        checked = self._checked(self.spans(), blocks, axis)
+        result = Result(self.indices(), checked, axis, self.provenance)
         with publishing(location, folder=suffix in ("", ".zarr")) as path:
             if suffix in source.formats:
                 source.write(path, suffix, result)
@@ -147,13 +148,13 @@ class Dataset:
         """The kind of object that came in, holding the blocks that `write` would take."""
         axis = _axis(draws, times)
         checked = self._checked(self.spans(), blocks, axis)
-        return self.source.rebuild(Result(self.rows, checked, axis, self.provenance))
+        return self.source.rebuild(Result(self.indices(), checked, axis, self.provenance))
 
     def rebuild(self, values: np.ndarray, times: Sequence[float] | None = None) -> Any:
         """The kind of object that came in, holding values (n, *shape) or (K, n, *shape)."""
         axis = _axis(len(values) if values.ndim > len(self.schema.shape) + 1 else None, times)
         blocks = self._checked([self.indices()], [values], axis)
-        return self.source.rebuild(Result(self.rows, blocks, axis))
+        return self.source.rebuild(Result(self.indices(), blocks, axis))
 
     def _checked(
         self, spans: Iterable[Index], blocks: Iterable[np.ndarray], axis: Axis | None

@@ -4,8 +4,8 @@ Arrow does all the parsing: the delimiter is the one under which it finds the lo
 """
 
 import codecs
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Callable, Iterator
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -17,6 +17,7 @@ import pyarrow.csv as csv
 from sbridge.data.files import fetch, reading
 from sbridge.data.headers import decimal_mark, is_header, titles
 from sbridge.data.selection import Selection
+from sbridge.data.sheets import spooled
 from sbridge.data.table_output import Dialect
 from sbridge.data.tables import Table
 from sbridge.errors import InputError
@@ -43,15 +44,23 @@ def read_delimited(location: str, suffix: str, selection: Selection) -> Table:
         rows, width = found[delimiter], _longest(found[delimiter])[1]
         top = next((i for i, row in enumerate(rows) if row[1] == width and row[2][0] != "#"), 0)
         top -= top and rows[top - 1][1] == width  # a header may be written as a comment
-        with pa.input_stream(data, compression) as stream:
-            table = _body(location, stream, delimiter, width, rows[top][0], encoding)
         above = _cells(rows[top - 1], delimiter) if top else []
-        table, header, skipped = _named(location, table, above, delimiter, selection)
-    if len(table) > 1 and table.column(0)[-1].as_py().strip(" :").lower() in TOTALS:
+        with pa.input_stream(data, compression) as stream:
+            rest = _body(location, stream, delimiter, width, rows[top][0], encoding)
+            first: list[pa.RecordBatch] = []
+            for batch in rest:
+                first.append(batch)
+                if sum(map(len, first)) > 2 * HEAD_ROWS:
+                    break
+            table = pa.Table.from_batches(first)
+            table, header, skipped = _named(location, table, above, delimiter, selection)
+            sheet = spooled(table.schema, chain(table.to_batches(), rest))
+    last = sheet.cursor([0, width - 1])(np.array([sheet.rows - 1])) if sheet.rows else []
+    if sheet.rows > 1 and last[0][0].as_py().strip(" :").lower() in TOTALS:
         raise InputError(f"{location} ends in a row of totals, which is no sample. Remove it.")
-    if len(table) and table.columns[-1][-1].as_py().endswith("\n"):
+    if sheet.rows and last[1][0].as_py().endswith("\n"):
         raise InputError(
-            f"{location}: a quotation mark in row {len(table)} (counting from 1) is never closed, "
+            f"{location}: a quotation mark in row {sheet.rows} (counting from 1) is never closed, "
             "which hides the rows after it. Close or remove it."
         )
     dialect = Dialect(
@@ -62,7 +71,7 @@ def read_delimited(location: str, suffix: str, selection: Selection) -> Table:
         header=header,
         skipped=top + skipped,
     )
-    return Table(location, table, suffix, dialect)
+    return Table(location, sheet, suffix, dialect)
 
 
 def _head(stream: pa.NativeFile) -> bytes:
@@ -91,12 +100,11 @@ def _encoding(location: str, head: bytes, selection: Selection) -> str:
     return codecs.lookup(name).name.removesuffix("-sig")
 
 
-def _parse(
-    stream: Any, delimiter: str, width: int, misfit: Callable[[Any], str] | None, **options: Any
-) -> pa.Table:
+def _options(
+    delimiter: str, width: int, misfit: Callable[[Any], str] | None, **options: Any
+) -> tuple[csv.ReadOptions, csv.ParseOptions, csv.ConvertOptions]:
     names = [f"column{i}" for i in range(width)]
-    return csv.read_csv(
-        stream,
+    return (
         csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, **options),
         csv.ParseOptions(
             delimiter=delimiter,
@@ -120,7 +128,9 @@ def _rows(text: str, delimiter: str) -> list[Row]:
         return "skip"
 
     first = "".join(text.splitlines(keepends=True)[: 2 * HEAD_ROWS]) + "\n"
-    single = _parse(pa.py_buffer(first.encode()), delimiter, 1, note, use_threads=False)
+    single = csv.read_csv(
+        pa.py_buffer(first.encode()), *_options(delimiter, 1, note, use_threads=False)
+    )
     cells = iter(single[0].to_pylist())
     rows = (wide.get(i) or (i, 1, next(cells)) for i in range(len(wide) + len(single)))
     return [row for row in rows if row[2].strip(f' \t\r\n"{delimiter}')]
@@ -137,13 +147,13 @@ def _longest(rows: list[Row]) -> tuple[int, int]:
 def _cells(row: Row, delimiter: str) -> list[str]:
     if row[1] == 1:
         return [row[2]]
-    table = _parse(pa.py_buffer(f"{row[2]}\n".encode()), delimiter, row[1], None)
+    table = csv.read_csv(pa.py_buffer(f"{row[2]}\n".encode()), *_options(delimiter, row[1], None))
     return [column[0].as_py() for column in table.columns]
 
 
 def _body(
     location: str, stream: Any, delimiter: str, width: int, skip: int, encoding: str
-) -> pa.Table:
+) -> Iterator[pa.RecordBatch]:
     """Every row from number `skip` on, but for blank ones."""
     ragged: list[csv.InvalidRow] = []
 
@@ -155,7 +165,9 @@ def _body(
 
     try:
         options = {"skip_rows_after_names": skip, "encoding": encoding}
-        table = _parse(stream, delimiter, width, misfit, **options)
+        yield from map(
+            _filled, csv.open_csv(stream, *_options(delimiter, width, misfit, **options))
+        )
     except (pa.ArrowInvalid, UnicodeError) as error:
         if ragged:
             raise InputError(
@@ -168,12 +180,15 @@ def _body(
                 f"{location} is not all {encoding} text. Set --encoding, say to cp1252."
             ) from error
         raise
-    blank = np.ones(len(table), bool)
-    for column in table.columns:
-        blank &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+
+
+def _filled(batch: pa.RecordBatch) -> pa.RecordBatch:
+    blank = np.ones(len(batch), bool)
+    for column in batch.columns:
+        blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
         if not blank.any():
-            return table
-    return table.filter(~blank)
+            return batch
+    return batch.filter(~blank)
 
 
 def _named(

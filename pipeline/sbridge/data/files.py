@@ -1,9 +1,11 @@
 """Locations, local or on s3://: naming formats, opening inputs and publishing outputs."""
 
+import errno
 import os
 import shutil
 import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,7 @@ TEXT = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz")
 PARQUET = (".parquet", ".pq")
 TABLES = (*PARQUET, *TEXT)
 FORMATS = (*ARRAYS, *TABLES, ".h5ad")
+PART_BYTES = 2**25
 
 
 def suffix_of(location: str) -> str:
@@ -50,14 +53,28 @@ def contents(location: str) -> list[str]:
     return sorted(name for name in found if name and "/." not in f"/{name}")
 
 
-def fetch(location: str) -> Any:
-    """Something that pyarrow can open: the path itself, or a remote object's bytes."""
-    if not is_remote(location):
-        return location
-    import pyarrow as pa
+class Download(os.PathLike[str]):
+    """A remote object's copy in the temporary folder, which lasts as long as this does."""
 
-    store, key = bucket_of(location)
-    return pa.py_buffer(store.get(key).bytes())
+    def __init__(self, url: str) -> None:
+        store, key = bucket_of(url)
+        with tempfile.NamedTemporaryFile(prefix="sbridge-", delete=False) as file:
+            self._path = file.name
+            weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
+            head = store.head(key)
+            for start in range(0, head["size"], PART_BYTES):  # each within a request's time limit
+                span = (start, min(start + PART_BYTES, head["size"]))
+                file.write(
+                    store.get(key, options={"range": span, "if_match": head["e_tag"]}).bytes()
+                )
+
+    def __fspath__(self) -> str:
+        return self._path
+
+
+def fetch(location: str) -> os.PathLike[str]:
+    """A local file with what is at a location."""
+    return Download(location) if is_remote(location) else Path(location).absolute()
 
 
 @contextmanager
@@ -68,6 +85,8 @@ def reading(name: str, what: str) -> Iterator[None]:
     except (SbridgeError, MemoryError):
         raise
     except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise  # the temporary folder's fault
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
         raise InputError(
             f"{name} cannot be read as {what}: {cause}. Check the file, or save it again."

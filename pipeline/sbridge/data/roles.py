@@ -1,7 +1,8 @@
 """What a column is for. Its name and the set of its cells decide, and never their order."""
 
 import re
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from sbridge.data.columns import MISSING, NUMERIC, is_list, is_number, is_text, matches, numbers
 from sbridge.data.names import is_group, words
+from sbridge.data.sheets import Numbers, Sheet, by_column
 
 WITH_UNIT = r"^\s*[+-]?\d+([.,]\d+\s*|\s+)[\pL°/²³]{1,6}\s*$"
 FEW = 12  # more different values than this are measurements, and no set of labels
@@ -41,68 +43,108 @@ AMBIGUOUS = (
 Role = Literal["number", "identifier", "list", "other"]
 
 
-def role(
-    name: str, column: pa.ChunkedArray, decimal: str, typed: bool
-) -> tuple[Role, pa.ChunkedArray | None]:
-    """The role, and the column's numbers if they were needed to tell.
+def roles_of(
+    sheet: Sheet, names: Sequence[str], decimal: str, typed: bool
+) -> tuple[list[Role], Numbers]:
+    """Each column's role, and the numbers that were parsed to tell.
 
-    `typed` says that its container tells text from numbers.
+    `typed` says that the container tells text from numbers.
     """
-    if is_list(column.type):
-        return "list", None
-    if text := is_text(column.type):
-        column = column.cast(pa.large_string()) if column.type != pa.string() else column
-    elif not is_number(column.type):
-        return "other", None
-    if words(name).split()[-1:] == ["id"] or CLOCK_NAME.fullmatch(words(name)):
-        return "identifier", None
+    kinds, roles = sheet.schema.types, list(map(_declared, names, sheet.schema.types))
+    undecided = [at for at, role in enumerate(roles) if role == "number"]
+    text = [at for at in undecided if is_text(kinds[at])]
     # The first cells only choose which test comes first, as each is slow where the other is quick.
-    wordy = text and matches(column[:100], NUMERIC).mean() < 0.5
-    if wordy and not _measures(column):
-        return "other", None
-    held = numbers(column, decimal)
-    values = held.to_numpy()
-    values = values if (finite := np.isfinite(values)).all() else values[finite]
-    whole = not (values[:100] % 1).any() and bool((values == np.rint(values)).all())
-    if not text and not len(values):
-        return "other", None
-    if text and not wordy and 2 * len(values) < len(column) and not _measures(column):
-        return "other", None
-    if text and whole and _is_digits(column, finite, typed):
-        return "other", None
-    return "identifier" if _identifies(words(name), values, whole, len(column)) else "number", held
+    heads = next(sheet.pieces(text))[:100].columns if text else []
+    wordy = {at for at, x in zip(text, heads, strict=True) if _wordy(x)}
+    other = _no_measures(sheet, sorted(wordy))
+    held = Numbers(sheet, [at for at in undecided if at not in other], decimal)
+    text = [at for at in text if at not in other]
+    sparse = [at for at in text if 2 * held.finite[held.places[at]] < sheet.rows]
+    other |= _no_measures(sheet, [at for at in sparse if at not in wordy])
+    whole = [at for at in text if at not in other and held.whole[held.places[at]]]
+    for at, zeros in _summed(sheet, whole, _leading_zeros).items():
+        if (zeros or typed) and _is_digits(map(_plain, sheet.parts(at)), zeros, decimal):
+            other.add(at)
+    for at in undecided:
+        if at in other or not (is_text(kinds[at]) or held.finite[held.places[at]]):
+            roles[at] = "other"
+        elif _identifies(words(names[at]), held, held.places[at]):
+            roles[at] = "identifier"
+    return roles, held
 
 
-def _measures(column: pa.ChunkedArray) -> bool:
-    """Whether text is mostly numbers, perhaps among codes or with units, which will be refused."""
-    if all(re.match("[A-Za-z]", end or "") for end in pc.min_max(column).as_py().values()):
-        return False
+def _declared(name: str, kind: pa.DataType) -> Role:
+    """What a column's name and type say. It is "number" if they leave that open."""
+    if not (is_text(kind) or is_number(kind)):
+        return "list" if is_list(kind) else "other"
+    dating = words(name).split()[-1:] == ["id"] or CLOCK_NAME.fullmatch(words(name))
+    return "identifier" if dating else "number"
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.large_string()) if column.type == pa.string_view() else column
+
+
+def _wordy(head: pa.ChunkedArray) -> bool:
+    return bool(matches(_plain(head), NUMERIC).mean() < 0.5)
+
+
+def _summed(
+    sheet: Sheet, positions: list[int], count: Callable[[pa.ChunkedArray], Any]
+) -> dict[int, Any]:
+    """What `count` finds in each of these columns of text, in one pass for all."""
+    total: Any = np.zeros(0)
+    for index, piece in enumerate(sheet.pieces(positions) if positions else ()):
+        total = np.array(by_column(count, map(_plain, piece.columns))) + (total if index else 0)
+    return dict(zip(positions, total, strict=True))
+
+
+def _no_measures(sheet: Sheet, positions: list[int]) -> set[int]:
+    """The text that is not mostly numbers. Numbers among codes, or with units, will be refused."""
+    found = set()
+    for at, (numeric, present, measured) in _summed(sheet, positions, _kinds).items():
+        if numeric and 2 * numeric >= present:
+            continue
+        if measured > FEW:
+            different = pa.chunked_array([pc.unique(_plain(x)) for x in sheet.parts(at)]).unique()
+            _, present, measured = _kinds(different)
+        # A few values such as "24 h", or "3" among words, are labels. Many are measurements.
+        if not (measured > FEW and 2 * measured > present):
+            found.add(at)
+    return found
+
+
+def _kinds(column: pa.ChunkedArray) -> list[int]:
+    """How many cells are numbers, are present, and are numbers with or without a unit."""
     counted = pc.value_counts(column.drop_null())
     cells, counts = counted.field("values"), counted.field("counts").to_numpy()
-    present, numeric = ~matches(cells, MISSING), matches(cells, NUMERIC)
-    if numeric.any() and 2 * counts[numeric].sum() >= counts[present].sum():
-        return True
-    # A few values such as "24 h", or "3" among words, are labels. Many are measurements.
-    measured = (numeric | matches(cells, WITH_UNIT)).sum()
-    return bool(measured > FEW and 2 * measured > present.sum())
+    numeric = measured = np.zeros(len(cells), bool)
+    if not all(re.match("[A-Za-z]", end or "") for end in pc.min_max(cells).as_py().values()):
+        numeric = matches(cells, NUMERIC)
+        measured = numeric | matches(cells, WITH_UNIT)
+    return [counts[each].sum() for each in (numeric, ~matches(cells, MISSING), measured)]
 
 
-def _is_digits(column: pa.ChunkedArray, sound: np.ndarray, typed: bool) -> bool:
-    """Whether whole numbers are meant as text: some have leading zeros, or all were typed so."""
+def _leading_zeros(column: pa.ChunkedArray) -> int:
     zeros = column.filter(pc.and_(pc.starts_with(column, "0"), pc.not_equal(column, "0")))
-    if matches(zeros, r"^0\d+$").any():
-        return not matches(column, r"\d[.,]\d").any()
-    return (
-        typed
-        and not matches(column, r"[.,]").any()
-        and not matches(column.filter(~sound), r"\S").any()
+    return int(matches(zeros, r"^0\d+$").sum()) if len(zeros) else 0
+
+
+def _is_digits(parts: Iterable[pa.ChunkedArray], zeros: bool, decimal: str) -> bool:
+    """Whether whole numbers are meant as text: some have leading zeros, or all were typed so."""
+    if zeros:
+        return not any(matches(part, r"\d[.,]\d").any() for part in parts)
+    return not any(
+        matches(part, r"[.,]").any()
+        or matches(part.filter(~np.isfinite(numbers(part, decimal).to_numpy())), r"\S").any()
+        for part in parts
     )
 
 
-def _identifies(name: str, values: np.ndarray, whole: bool, rows: int) -> bool:
+def _identifies(name: str, held: Numbers, place: int) -> bool:
     """Whether numbers name or date their rows, and measure nothing."""
-    whole = whole and len(values) > 0
-    low, high = (values.min(), values.max()) if whole else (0, 0)
+    whole = held.whole[place] and held.finite[place] > 0
+    low, high = held.low[place], held.high[place]
     for units, (first, last) in CALENDAR.items():
         if re.fullmatch(units, name) and name not in AMBIGUOUS:
             return True
@@ -115,5 +157,5 @@ def _identifies(name: str, values: np.ndarray, whole: bool, rows: int) -> bool:
             return True
     if not whole:
         return False
-    counts = high - low + 1 == rows >= 8 and len(np.unique(values)) == rows
+    counts = held.finite[place] >= 8 and held.counts_rows(place)
     return bool(counts or ID_NAME.search(name) or is_group(name))

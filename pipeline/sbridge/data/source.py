@@ -9,9 +9,8 @@ import numpy as np
 
 from sbridge.data.names import Labels, listing, without
 from sbridge.data.selection import Schema, Selection
+from sbridge.data.spool import Index
 from sbridge.errors import InputError
-
-Index = slice | np.ndarray
 
 
 class Axis(NamedTuple):
@@ -29,15 +28,19 @@ class Axis(NamedTuple):
 
 
 class Result(NamedTuple):
-    """New values for `rows` rows. A block pairs input rows with values (K, n, *shape).
+    """New values for the input's rows at `indices`.
 
-    K is 1 when there is no axis.
+    A block pairs input rows with values (K, n, *shape), where K is 1 if there is no axis.
     """
 
-    rows: int
+    indices: np.ndarray
     blocks: Iterable[tuple[np.ndarray, np.ndarray]]
     axis: Axis | None
     provenance: Mapping[str, Any] | None = None  # how they were made, for formats that can say
+
+    @property
+    def rows(self) -> int:
+        return len(self.indices)
 
     def gather(self) -> tuple[np.ndarray, np.ndarray]:
         """All the blocks as one."""

@@ -1,6 +1,5 @@
 """Put new values into a table, and write tables as Parquet or delimited text."""
 
-import csv
 import gzip
 import io
 import json
@@ -18,6 +17,7 @@ import pyarrow.parquet as pq
 from sbridge.data.columns import is_text
 from sbridge.data.files import TEXT
 from sbridge.data.selection import Schema
+from sbridge.data.sheets import by_column
 from sbridge.data.source import Axis, Result, lengthen
 from sbridge.errors import InputError
 
@@ -46,21 +46,20 @@ class Dialect:
 
 
 def replaced(
-    table: pa.Table,
+    schema: pa.Schema,
     features: list[int],
     wide: bool,
-    rows: np.ndarray,
-    values: np.ndarray,
+    others: list[pa.ChunkedArray],
+    flat: np.ndarray,
     axis: Axis | None,
 ) -> pa.Table:
-    """These rows of a table with values (K, n, width) as their features, in long form."""
-    first, last = rows.min(), rows.max()
-    rows, flat = lengthen(rows, values)
-    fields, used = list(table.schema), {position: i for i, position in enumerate(features)}
-    arrays = []
-    for position, (field, column) in enumerate(zip(fields, table.columns, strict=True)):
+    """Rows of a table, from the columns that are no features and new values (n, width)."""
+    fields, used = list(schema), {position: i for i, position in enumerate(features)}
+    arrays, rest = [], iter(others)
+    flat = np.asfortranarray(flat) if wide else flat
+    for position, field in enumerate(fields):
         if position not in used:
-            arrays.append(_take(column[first : last + 1], rows - first))
+            arrays.append(next(rest))
             continue
         if wide:
             array = _floats(flat[:, used[position]], field.type)
@@ -72,8 +71,8 @@ def replaced(
                 array = array.cast(same(array.type.value_type))
         arrays.append(array)
         fields[position] = field.with_type(array.type)
-    metadata = dict(table.schema.metadata or {})
-    if wide and (described := table.schema.pandas_metadata):
+    metadata = dict(schema.metadata or {})
+    if wide and (described := schema.pandas_metadata):
         # pandas would turn these columns back into the integers that they were.
         kinds = {fields[i].name: np.dtype(fields[i].type.to_pandas_dtype()).name for i in features}
         for entry in described["columns"]:
@@ -82,12 +81,6 @@ def replaced(
         metadata[b"pandas"] = json.dumps(described)
     out = pa.Table.from_arrays(arrays, schema=pa.schema(fields, metadata or None))
     return out.append_column(*_column(axis, out.column_names, len(out))) if axis else out
-
-
-def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
-    if column.type == pa.string_view():  # Arrow cannot take from this type.
-        return column.cast(pa.large_string()).take(rows).cast(column.type)
-    return column.take(rows)
 
 
 def _column(axis: Axis, names: list[str], rows: int) -> tuple[str, pa.Array]:
@@ -141,16 +134,26 @@ def _write_text(
 ) -> None:
     """With `guard`, text that was never in a spreadsheet's format is kept from being a formula."""
     raw = gzip.GzipFile(path, "wb", 6, mtime=0) if suffix.endswith(".gz") else path.open("wb")
-    written = partial(_cells, decimal=dialect.decimal, guard=guard)
+    cells = partial(_cells, dialect=dialect, guard=guard)
     with io.TextIOWrapper(raw, dialect.encoding, newline="") as file:
-        writer = csv.writer(file, delimiter=dialect.delimiter, lineterminator=dialect.newline)
         for count, table in enumerate(tables):
             names = table.column_names
-            header = [written("", pa.chunked_array([names]))] * (dialect.header and not count)
-            writer.writerows(chain(header, zip(*map(written, names, table.columns), strict=True)))
+            if dialect.header and not count:
+                header = cells("", pa.chunked_array([names])).to_pylist()
+                file.write((dialect.delimiter.join(header) or '""') + dialect.newline)
+            file.write(_lines(by_column(cells, names, table.columns), dialect))
 
 
-def _cells(name: str, column: pa.ChunkedArray, decimal: str, guard: bool) -> list[str]:
+def _lines(columns: list[pa.ChunkedArray], dialect: Dialect) -> str:
+    between, end = (pa.scalar(x, pa.large_string()) for x in (dialect.delimiter, dialect.newline))
+    lines = pc.binary_join_element_wise(*columns, between).combine_chunks()
+    if len(columns) == 1:  # an empty line would be no row
+        lines = pc.replace_substring_regex(lines, r"^\z", '""')
+    every = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+    return str(pc.binary_join(every, end)[0].as_py()) + dialect.newline
+
+
+def _cells(name: str, column: pa.ChunkedArray, dialect: Dialect, guard: bool) -> pa.ChunkedArray:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     try:
         text = column.cast(pa.large_string()).fill_null("")
@@ -159,7 +162,13 @@ def _cells(name: str, column: pa.ChunkedArray, decimal: str, guard: bool) -> lis
             f"Column {name!r} holds {kind}, which a text file cannot. End --out in .parquet."
         ) from error
     if pa.types.is_floating(kind):
-        text = pc.replace_substring(text, ".", decimal)
+        if dialect.decimal != ".":
+            text = pc.replace_substring(text, ".", dialect.decimal)
+        if dialect.delimiter not in f"{dialect.decimal}+-e0123456789":
+            return text
     elif guard and is_text(kind):
         text = pc.replace_substring_regex(text, r"^([=+@\t\r-].)", r"'\1")
-    return list(text.to_numpy())
+    special = rf'(?s)^.*["\r\n\x{{{ord(dialect.delimiter):x}}}].*$'
+    if pc.any(pc.match_substring_regex(text, special)).as_py():
+        text = pc.replace_substring_regex(pc.replace_substring(text, '"', '""'), special, r'"\0"')
+    return text

@@ -1,8 +1,9 @@
-"""A table in memory. Its features are numeric columns, or one column of lists."""
+"""A table, read a piece at a time. Its features are numeric columns, or one column of lists."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -13,43 +14,41 @@ import pyarrow.compute as pc
 from sbridge.data import columns
 from sbridge.data.files import TABLES, reading
 from sbridge.data.names import Labels, expand, fold, listing, locate, without
-from sbridge.data.roles import Role, role
+from sbridge.data.roles import Role, roles_of
 from sbridge.data.selection import TEXT_OPTIONS, Schema, Selection
-from sbridge.data.source import Index, Result, Source
+from sbridge.data.sheets import Numbers, Sheet
+from sbridge.data.source import Axis, Index, Result, Source, lengthen
+from sbridge.data.spool import Spool
 from sbridge.data.table_output import Dialect, replaced, write_tables
 from sbridge.errors import InputError
 
 
 class Table(Source):
-    """An Arrow table. With a `dialect` it came from a text file, and every cell is text."""
+    """With a `dialect` it came from a text file, and every cell is text."""
 
     first_row = 1
 
     def __init__(
-        self, name: str, table: pa.Table, suffix: str, dialect: Dialect | None = None
+        self, name: str, sheet: Sheet, suffix: str, dialect: Dialect | None = None
     ) -> None:
-        if not table.num_rows:
+        if not sheet.rows:
             raise InputError(f"{name} has no rows. Give it at least one row of numbers.")
-        self.name, self.table, self.suffix, self.dialect = name, table, suffix, dialect
-        self.rows, self.names = table.num_rows, [name.strip() for name in table.column_names]
+        self.name, self.sheet, self.suffix, self.dialect = name, sheet, suffix, dialect
+        self.rows, self.names = sheet.rows, [name.strip() for name in sheet.schema.names]
         self.formats = (*TABLES, suffix)
         self.decimal = dialect.decimal if dialect else "."
         self.named = dialect.header if dialect else True
-        self.index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+        self.index = (sheet.schema.pandas_metadata or {}).get("index_columns", [])
         self.options = ("rep", *(TEXT_OPTIONS if dialect else ()))
-        self._parsed: dict[int, pa.ChunkedArray | None] = {}
+        self._fields = sheet.schema  # of the output, before its features become floats
+        self._numbers: Numbers | None = None
+        self._labels: dict[int, Labels] = {}
 
     @cached_property
     def roles(self) -> list[Role]:
-        def judged(position: int) -> Role:
-            name, column = self.names[position], self.table.column(position)
-            if name in self.index:
-                return "other"
-            found, self._parsed[position] = role(name, column, self.decimal, not self.dialect)
-            return found
-
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            return list(pool.map(judged, range(len(self.names))))
+        found, self._numbers = roles_of(self.sheet, self.names, self.decimal, not self.dialect)
+        pairs = zip(self.names, found, strict=True)
+        return ["other" if name in self.index else role for name, role in pairs]
 
     def _having(self, wanted: Role) -> list[str]:
         return [name for name, own in zip(self.names, self.roles, strict=True) if own == wanted]
@@ -70,8 +69,8 @@ class Table(Source):
                 "Name the features with --columns"
                 + (", or the separator with --delimiter." if self.dialect else ".")
             )
-        held = [self.table.column(i) for i in locate(chosen, self.names, self.name)]
-        if not any(columns.is_list(column.type) for column in held):
+        positions = locate(chosen, self.names, self.name)
+        if not any(columns.is_list(self._fields.field(i).type) for i in positions):
             series = len({re.sub(r"\d+", "#", fold(name)) for name in chosen}) == 1 < len(chosen)
             kind: Any = "embedding" if series else "table"
             return Schema(kind=kind, shape=(len(chosen),), columns=tuple(chosen))
@@ -80,7 +79,8 @@ class Table(Source):
                 f"{self.name} offers {listing(chosen)}, but a column of lists must be the only "
                 "feature. Pick one with --rep."
             )
-        lengths = pc.mode(pc.list_value_length(held[0]))
+        parts = map(pc.list_value_length, self.sheet.parts(positions[0]))
+        lengths = pc.mode(pa.chunked_array([x for part in parts for x in part.chunks]))
         if not len(lengths) or not (width := lengths[0]["mode"].as_py()):
             raise InputError(f"{self.name}: the lists in {chosen[0]!r} are empty. Use --ignore.")
         return Schema(kind="embedding", shape=(width,), rep=chosen[0])
@@ -95,17 +95,8 @@ class Table(Source):
             order = ", taken in order" if own.columns else ""
         self.schema = own
         self.features = locate(own.columns or [str(own.rep)], self.names, self.name)
-        if own.columns:
-            with ThreadPoolExecutor(pa.cpu_count()) as pool:
-                held = list(pool.map(self._numbers, self.features))
-        else:
-            held = [self._lists(self.table.column(self.features[0]))]
-        self.values = pa.table(held, names=list(map(str, self.features)))
-        self.gapless = bool(own.columns) and all(
-            not column.null_count and np.isfinite(pc.sum(column).as_py()) for column in held
-        )
-        kinds = {getattr(column.type, "value_type", column.type) for column in held}
-        self.dtype = np.dtype(np.float32 if kinds == {pa.float32()} else np.float64)
+        self._values, self._places, narrow = self._parsed() if own.columns else self._lists()
+        self.dtype = np.dtype(np.float32 if narrow else np.float64)
         used = set(self.features)
         rest = [name or "(unnamed)" for i, name in enumerate(self.names) if i not in used]
         shown = listing(own.columns or [own.rep], 12 if own.kind == "embedding" else 40)
@@ -116,53 +107,53 @@ class Table(Source):
         notes += [f"passed through: {listing(rest, 30)}"] * bool(rest)
         return (self.dialect.notes() if self.dialect else []) + notes
 
-    def _numbers(self, position: int) -> pa.ChunkedArray:
-        parsed = self._parsed.pop(position, None)
-        return parsed or columns.numbers(self.table.column(position), self.decimal)
+    def _parsed(self) -> tuple[Spool, slice | list[int], bool]:
+        """Rows that hold the features, their places in a row, and whether float32 holds them."""
+        if self._numbers is None or not self._numbers.places.keys() >= set(self.features):
+            self._numbers = Numbers(self.sheet, self.features, self.decimal)
+        held = self._numbers
+        places = [held.places[position] for position in self.features]
+        self.gapless = bool((held.finite[places] == self.rows).all())
+        running = places == list(range(places[0], places[-1] + 1))
+        where = slice(places[0], places[-1] + 1) if running else places
+        return held.values, where, bool(held.narrow[places].all())
+
+    def _lists(self) -> tuple[Spool, slice, bool]:
+        """As `_parsed`. A missing list is NaN, and one of another length is inf."""
+        width, kind = self.schema.width, self._fields.field(self.features[0]).type.value_type
+        narrow = columns.numbers(pa.chunked_array([], kind), ".").type == pa.float32()
+        spool, self.gapless = Spool(np.float32 if narrow else np.float64, (width,)), True
+        for part in self.sheet.parts(self.features[0]):
+            sound = pc.equal(pc.list_value_length(part), width).fill_null(False).to_numpy()
+            flat = pc.list_flatten(part if sound.all() else part.filter(sound))
+            values = found = columns.numbers(flat, ".").to_numpy().reshape(-1, width)
+            if not sound.all():
+                absent = np.where(part.is_null().to_numpy(), np.nan, np.inf)
+                values = np.repeat(absent[:, None], width, axis=1)
+                values[sound] = found
+            self.gapless &= bool(np.isfinite(values).all())
+            spool.append(values)
+        return spool, slice(None), narrow
 
     def widen(self) -> None:
         super().widen()
+        fields = list(self._fields)
         for position in self.features:
-            field, wide = self.table.field(position), pa.float64()
+            field, wide = fields[position], pa.float64()
             if pa.types.is_fixed_size_list(field.type):
                 wide = pa.list_(wide, field.type.list_size)
             elif columns.is_list(field.type):
                 wide = pa.large_list(wide) if pa.types.is_large_list(field.type) else pa.list_(wide)
             if getattr(field.type, "value_type", field.type) == pa.float32():
-                column = self.table.column(position).cast(wide)
-                self.table = self.table.set_column(position, field.with_type(wide), column)
-
-    def _lists(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Lists of floats, with null for each list of another length."""
-        sound = pc.equal(pc.list_value_length(column), self.schema.width)
-        if not pc.all(sound, skip_nulls=False).as_py():
-            column = pc.if_else(sound, column, None)
-        kind = columns.numbers(pc.list_flatten(column[:0]), ".").type
-        return column.cast(pa.large_list(kind), safe=False)
+                fields[position] = field.with_type(wide)
+        self._fields = pa.schema(fields, self._fields.metadata)
 
     def read(self, rows: Index) -> np.ndarray:
-        if isinstance(rows, slice):
-            part = self.values[rows]
-        else:
-            # Arrow joins a column's pieces on every take, so join them once.
-            self.values = self.values.combine_chunks()
-            part = self.values.take(rows)
-        values = np.empty((len(part), self.schema.width), self.dtype)
-        if self.schema.columns:
-            start = 0
-            for batch in part.to_batches():
-                values[start : start + len(batch)] = batch.to_tensor(True, False).to_numpy()
-                start += len(batch)
-        else:
-            sound = part.column(0).is_valid().to_numpy()
-            absent = self.table.column(self.features[0]).is_null().to_numpy()[rows]
-            values[~sound] = np.where(absent[~sound], np.nan, np.inf)[:, None]
-            values[sound] = pc.list_flatten(part.column(0)).to_numpy().reshape(-1, values.shape[1])
-        return values
+        return np.array(self._values[rows][:, self._places], self.dtype, order="C")
 
     def fault(self, row: int, feature: int, value: float) -> str:
         position = self.features[feature if self.schema.columns else 0]
-        cell = self.table.column(position)[int(row)].as_py()
+        cell = self.sheet.cursor([position])(np.array([row]))[0][0].as_py()
         if isinstance(cell, list) and len(cell) != self.schema.width:
             what = f"holds {len(cell)} numbers, not {self.schema.width},"
         else:
@@ -174,17 +165,24 @@ class Table(Source):
         return f"column {self.names[position]!r} {what} in {self.place(row)}{hint}"
 
     def column(self, name: str) -> Labels:
-        column = self.table.column(locate([name], self.names, self.name)[0])
-        with reading(f"Column {name!r} of {self.name}", "labels"):
-            return columns.labels(column, self.decimal, typed=not self.dialect)
+        (position,) = locate([name], self.names, self.name)
+        if position not in self._labels:
+            with reading(f"Column {name!r} of {self.name}", "labels"):
+                cells = self.sheet.column(position)
+                self._labels[position] = columns.labels(cells, self.decimal, not self.dialect)
+        return self._labels[position]
 
-    def _replaced(self, rows: np.ndarray, values: np.ndarray, result: Result) -> pa.Table:
+    def _replaced(
+        self, blocks: Iterable[tuple[np.ndarray, np.ndarray]], axis: Axis | None
+    ) -> Iterator[pa.Table]:
+        others = self.sheet.cursor(sorted({*range(len(self.names))} - {*self.features}))
         wide = bool(self.schema.columns)
-        return replaced(self.table, self.features, wide, rows, values, result.axis)
+        for rows, values in starmap(lengthen, blocks):
+            yield replaced(self._fields, self.features, wide, others(rows), values, axis)
 
     def write(self, path: Path, suffix: str, result: Result) -> None:
-        tables = (self._replaced(rows, values, result) for rows, values in result.blocks)
+        tables = self._replaced(result.blocks, result.axis)
         write_tables(path, suffix, tables, self.dialect, self.suffix)
 
     def rebuild(self, result: Result) -> Any:
-        return self._replaced(*result.gather(), result)
+        return next(self._replaced([result.gather()], result.axis))

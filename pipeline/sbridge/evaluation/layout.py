@@ -91,7 +91,8 @@ def _places(data: Dataset, basis: str) -> np.ndarray:
     if isinstance(source, Cells):
         keys = list(source.cells.obsm)
         name = f"X_{basis}" if f"X_{basis}" in keys and basis not in keys else basis
-        x = np.asarray(source.cells.obsm[keys[locate([name], keys, source.name, "embedding")[0]]])
+        key = keys[locate([name], keys, source.name, "embedding")[0]]
+        x = np.asarray(source.held.matrix(f"obsm/{key}")[:])
     else:
         x = np.column_stack([source.column(name.strip()).numbers() for name in basis.split(",")])
     if x.ndim != 2 or x.shape[1] < 2 or x.dtype.kind not in "iuf":
