@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from ray.job_submission import JobSubmissionClient
 from support.processes import assert_ended, outside_sockets, wait_until
-from support.runs import SOURCE, after_rounds, bits, fit, job_file, unbroken
+from support.runs import SETTINGS, SOURCE, after_rounds, bits, fit, job_file, unbroken
 
 import sbridge
 from sbridge.cli.main import main
@@ -192,3 +192,10 @@ def test_a_plain_ray_job_works(cluster, tmp_path):
     fitting = [scripts / "sbridge", "fit", "job.yaml", "--ray", "auto"]
     subprocess.run([*submit, "--working-dir", tmp_path, "--", *fitting], check=True)
     assert bits(tmp_path / "run") == unbroken()
+
+
+def test_an_unbalanced_fit_has_the_same_bits_on_ray(cluster):
+    ends = [SOURCE + 9 * (np.arange(len(SOURCE)) < count)[:, None] for count in (50, 150)]
+    here, there = (sbridge.fit(*ends, unbalanced=True, ray=x, set=SETTINGS) for x in (None, "auto"))
+    assert np.ptp(there.growth(ends[0])) > 2
+    assert bits(there.run.location) == bits(here.run.location)
