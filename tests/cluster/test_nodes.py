@@ -10,8 +10,10 @@ from pathlib import Path
 from resource import RLIMIT_FSIZE
 
 import numpy as np
+import pandas as pd
 import pytest
 from ray.job_submission import JobSubmissionClient
+from support.fits import TINY
 from support.processes import assert_ended, outside_sockets, wait_until
 from support.runs import SETTINGS, SOURCE, after_rounds, bits, fit, job_file, unbroken
 
@@ -133,6 +135,16 @@ def test_translating_on_ray_gives_the_same_rows(cluster, tmp_path):
     assert main(["translate", *paths[:2], "--out", paths[2], "--steps", "2", "--ray", "auto"]) == 0
     here = sbridge.load(bridge.run.location).translate(rows, steps=2)
     np.testing.assert_allclose(np.load(paths[2]), here, atol=1e-4)
+
+
+def test_a_chain_translates_on_ray(cluster):
+    rows = pd.concat(
+        pd.DataFrame(SOURCE + day, columns=[*"xyz"]).assign(day=day) for day in range(3)
+    )
+    chain = sbridge.fit(rows, by="day", rounds=2, set=TINY)
+    there, here = (chain.translate(rows, end=1.5, ray=ray) for ray in ("auto", None))
+    pd.testing.assert_frame_equal(there, here, atol=1e-4)
+    assert here.x.mean() == pytest.approx(SOURCE[:, 0].mean() + 1.5, abs=0.2)
 
 
 def test_submit_runs_resumes_and_passes_on_a_refusal(cluster, tmp_path, monkeypatch, capsys):

@@ -34,5 +34,6 @@ def test_a_job_that_was_killed_is_explained():
     jobs._client = MagicMock()
     ended = SimpleNamespace(status=JobStatus.FAILED, driver_exit_code=-9)
     jobs._client.get_job_info.return_value = ended
+    jobs._client.get_job_logs.return_value = ""
     assert jobs.follow("id", True, said.append) == 137
     assert "signal 9" in said[0] and "memory" in said[0]

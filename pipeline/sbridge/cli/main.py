@@ -1,6 +1,8 @@
 """The entry point: parse, run one command, and turn errors into one line and an exit status."""
 
+import atexit
 import errno
+import gc
 import logging
 import signal
 import sys
@@ -20,6 +22,7 @@ class Terminated(KeyboardInterrupt):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or leaving spends half a second collecting torch's objects
     options = vars(build_parser().parse_args(argv))
     command = getattr(commands, options.pop("command"))
     log, handler = logging.getLogger("sbridge"), logging.StreamHandler(sys.stderr)

@@ -20,10 +20,10 @@ import ray
 import torch
 from ray.exceptions import AuthenticationError
 
+from sbridge.cluster.hook import PACKAGE
 from sbridge.cluster.internals import kept_private, replaced, without_services
 from sbridge.errors import InputError
 
-PACKAGE = Path(__file__).parents[1]
 # Ray puts Unix sockets 70 characters deep in its folder, and a socket's path holds about 103.
 LONGEST_TEMP_FOLDER = 16
 ANNOUNCEMENT = "Ray: "  # starts the lines that `sbridge submit` takes to mean the job has begun

@@ -1,35 +1,27 @@
 """Send a fit to a cluster through Ray's Jobs API, and follow its log."""
 
-import asyncio
 import logging
-import os
 import shlex
 import shutil
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import aiohttp
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from sbridge.cluster.connect import ANNOUNCEMENT, CONNECT_SECONDS, PACKAGE, TOKEN_HELP, environment
+from sbridge.cluster.connect import ANNOUNCEMENT, CONNECT_SECONDS, TOKEN_HELP, environment
+from sbridge.cluster.hook import JOB_FILE, PACKAGE, locate
 from sbridge.cluster.internals import SETUP_HOOK
 from sbridge.errors import InputError, RunError
 from sbridge.storage.records import digest
 
-JOB_FILE = "submitted.yaml"  # travels inside the package
 START_SECONDS = 120  # that a job's start is watched for a refusal, without `wait`
-
-
-def locate() -> None:
-    """Runs in Ray's own process before the job, whose PATH may lead to another Python."""
-    os.environ.update(SBRIDGE_PYTHON=sys.executable, SBRIDGE_JOB=str(PACKAGE / JOB_FILE))
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 10.0  # between two looks at the log
 
 
 class Jobs:
@@ -81,7 +73,7 @@ class Jobs:
             )
             runtime = {
                 "py_modules": [str(path) for path in (package, *modules)],
-                "env_vars": {SETUP_HOOK: f"{__name__}.{locate.__name__}"},
+                "env_vars": {SETUP_HOOK: f"{locate.__module__}.{locate.__name__}"},
             }
             return str(
                 self._client.submit_job(entrypoint=command, runtime_env=runtime, metadata=metadata)
@@ -92,22 +84,19 @@ class Jobs:
 
         Returns the job's exit status, or None if it is still running.
         """
-
-        async def tail() -> bool:
-            async for text in self._client.tail_job_logs(job_id):
-                show(text)
-                if not wait and any(line.startswith(ANNOUNCEMENT) for line in text.splitlines()):
-                    return False
-            return True
-
+        began, shown = time.monotonic(), 0
         with self._explained():
-            ended = False
-            with suppress(TimeoutError):
-                ended = asyncio.run(asyncio.wait_for(tail(), None if wait else START_SECONDS))
-            while not (info := self._client.get_job_info(job_id)).status.is_terminal():
-                if not (ended or wait):
+            while True:  # Ray's own stream of the log closes four seconds after the job
+                info = self._client.get_job_info(job_id)
+                ended, text = info.status.is_terminal(), self._client.get_job_logs(job_id)
+                if new := text[shown : len(text) if ended else text.rfind("\n") + 1]:
+                    show(new)
+                if ended:
+                    break
+                shown, spent = shown + len(new), time.monotonic() - began
+                if not wait and (f"\n{ANNOUNCEMENT}" in f"\n{new}" or spent > START_SECONDS):
                     return None
-                time.sleep(0.5)
+                time.sleep(min(max(spent / 100, SHORTEST_PAUSE), LONGEST_PAUSE))
         if info.status == "SUCCEEDED":
             return 0
         if not info.driver_exit_code:
@@ -124,7 +113,7 @@ class Jobs:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, RuntimeError, aiohttp.ClientError) as error:
+        except (OSError, RuntimeError) as error:
             raise RunError(
                 f"The Jobs API at {self.address} failed: {str(error)[:400]} A job that had "
                 "started goes on; submit again to follow it."
