@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
+from sbridge.spaces.bundle import Bundle
 from sbridge.spaces.curve import Curve, strays
 from sbridge.spaces.support import Support
 
@@ -23,6 +24,14 @@ LAWS = {
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 
 
+def enter(curve, x, rng=None):
+    return Bundle({0: curve}).enter(x, rng)
+
+
+def leave(curve, z):
+    return Bundle({0: curve}).leave(z)
+
+
 @st.composite
 def columns(draw):
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
@@ -33,16 +42,16 @@ def columns(draw):
 @given(columns())
 def test_values_enter_in_order_and_come_back(x):
     curve, usual = Curve.fit(x, 128), x[~strays(x)]
-    z = curve.enter(usual, np.random.default_rng(0))
-    assert curve.leave(z) == pytest.approx(usual, rel=1e-9, abs=1e-9)
-    assert (np.diff(curve.enter(usual)) >= 0).all() and abs(z).max() < 4
+    z = enter(curve, usual, np.random.default_rng(0))
+    assert leave(curve, z) == pytest.approx(usual, rel=1e-9, abs=1e-9)
+    assert (np.diff(enter(curve, usual)) >= 0).all() and abs(z).max() < 4
 
 
 @quick
 @given(columns(), st.integers(-12, 12), st.sampled_from([0, -40, 273.15]))
 def test_units_do_not_change_a_score(x, power, offset):
     other = (x + offset) * 10.0**power
-    found, expected = (Curve.fit(v, 128).enter(v, np.random.default_rng(0)) for v in (other, x))
+    found, expected = (enter(Curve.fit(v, 128), v, np.random.default_rng(0)) for v in (other, x))
     assert found == pytest.approx(expected, abs=1e-6)
 
 
@@ -60,7 +69,7 @@ def test_any_result_is_confined_to_what_the_values_show(x):
 def test_normal_scores_leave_with_the_law_of_the_values(law):
     rng = np.random.default_rng(0)
     x = np.sort(LAWS[law](rng, 5000))
-    y = Curve.fit(x, 128).leave(rng.normal(size=20_000))
+    y = leave(Curve.fit(x, 128), rng.normal(size=20_000))
     assert ks_2samp(x, y).statistic < 0.02
     assert law != "two peaks" or not ((y > 10) & (y < 90)).any()
 
@@ -69,8 +78,8 @@ def test_normal_scores_leave_with_the_law_of_the_values(law):
 def test_fill_values_are_no_part_of_the_curve(fills):
     x = np.sort(np.random.default_rng(0).normal(size=1000))
     spoiled = Curve.fit(np.sort(np.r_[x, fills]), 128)
-    assert (spoiled.enter(x) == Curve.fit(x, 128).enter(x)).all()
-    assert abs(spoiled.enter(np.array(fills, float))).max() < 4
+    assert (enter(spoiled, x) == enter(Curve.fit(x, 128), x)).all()
+    assert abs(enter(spoiled, np.array(fills, float))).max() < 4
 
 
 @pytest.mark.parametrize(
@@ -83,7 +92,17 @@ def test_repeated_nines_need_only_a_narrow_gulf(far, is_code):
 
 def test_an_edge_that_is_no_bound_goes_on():
     x = np.sort(np.random.default_rng(0).normal(0, 5, 1000))
-    warmer = Curve.fit(x / 2, 128).leave(Curve.fit(x, 128).enter(x + 40))
+    warmer = leave(Curve.fit(x / 2, 128), enter(Curve.fit(x, 128), x + 40))
     assert Support.fit([x / 2], (1,), {}).confine(warmer[:, None])[:, 0] == pytest.approx(
         x / 2 + 20
     )
+
+
+def test_each_column_of_a_bundle_follows_its_own_curve():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.poisson(1, 200), rng.normal(size=200), np.ones(200), rng.gamma(1, 1, 200)]
+    curves = {j: Curve.fit(np.sort(x[:, j]), 128) for j in (3, 0, 2)}
+    z = Bundle(curves).enter(x)
+    assert (z[:, 1] == x[:, 1]).all() and Bundle(curves).leave(z) == pytest.approx(x)
+    assert all((z[:, j] == enter(curve, x[:, j])).all() for j, curve in curves.items())
+    assert z[:, 3] == pytest.approx(np.interp(x[:, 3], curves[3].values, curves[3].scores))

@@ -55,6 +55,8 @@ def is_header(name: str, rows: list[list[str]]) -> bool:
 def decimal_mark(table: pa.Table, delimiter: str) -> str:
     """The mark that cannot be a thousands separator, else the one that goes with the delimiter."""
     cells = pa.chunked_array([c for x in table[:100].columns for c in x.chunks], pa.string())
+    cells = cells.combine_chunks()  # a pattern is compiled for each chunk
+    cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
     sure = cells.filter(
         pc.invert(pc.match_substring_regex(cells, r"^\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*$"))
     )

@@ -54,8 +54,7 @@ def roles_of(
     undecided = [at for at, role in enumerate(roles) if role == "number"]
     text = [at for at in undecided if is_text(kinds[at])]
     # The first cells only choose which test comes first, as each is slow where the other is quick.
-    heads = next(sheet.pieces(text))[:100].columns if text else []
-    wordy = {at for at, x in zip(text, heads, strict=True) if _wordy(x)}
+    wordy = _wordy(sheet, text)
     other = _no_measures(sheet, sorted(wordy))
     held = Numbers(sheet, [at for at in undecided if at not in other], decimal)
     text = [at for at in text if at not in other]
@@ -85,8 +84,13 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if column.type == pa.string_view() else column
 
 
-def _wordy(head: pa.ChunkedArray) -> bool:
-    return bool(matches(_plain(head), NUMERIC).mean() < 0.5)
+def _wordy(sheet: Sheet, positions: list[int]) -> set[int]:
+    if not positions:
+        return set()
+    heads = [x.cast(pa.large_string()) for x in next(sheet.pieces(positions))[:20].columns]
+    cells = pa.concat_arrays([chunk for head in heads for chunk in head.chunks])
+    shares = matches(cells, NUMERIC).reshape(len(positions), -1).mean(1)
+    return {at for at, share in zip(positions, shares, strict=True) if share < 0.5}
 
 
 def _summed(

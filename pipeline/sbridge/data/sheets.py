@@ -57,9 +57,13 @@ def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
     return column.take(rows)
 
 
-def rows_at_once(columns: int, row_bytes: float) -> int:
+def fewest_rows(columns: int) -> int:
     """Each column of a piece costs a few calls, so a wide table's pieces are larger."""
-    return max(piece_rows(max(row_bytes, 8 * columns, 64)), min(columns // 8, 1024))
+    return min(columns // 4, 1024)
+
+
+def rows_at_once(columns: int, row_bytes: float) -> int:
+    return max(piece_rows(max(row_bytes, 8 * columns, 64)), fewest_rows(columns))
 
 
 def in_memory(table: pa.Table) -> Sheet:

@@ -1,7 +1,7 @@
 """What every container provides: rows of numbers, columns of labels, and a way back out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from sbridge.data.names import Labels, listing, without
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.spool import Index
 from sbridge.errors import InputError
+
+Block = tuple[np.ndarray, np.ndarray]
 
 
 class Axis(NamedTuple):
@@ -34,7 +36,7 @@ class Result(NamedTuple):
     """
 
     indices: np.ndarray
-    blocks: Iterable[tuple[np.ndarray, np.ndarray]]
+    blocks: Iterable[Block]
     axis: Axis | None
     provenance: Mapping[str, Any] | None = None  # how they were made, for formats that can say
 
@@ -42,10 +44,25 @@ class Result(NamedTuple):
     def rows(self) -> int:
         return len(self.indices)
 
-    def gather(self) -> tuple[np.ndarray, np.ndarray]:
+    def regrouped(self, rows: int) -> Iterator[Block]:
+        """The blocks, joined until each has this many rows in long form."""
+        held: list[Block] = []
+        for block in self.blocks:
+            held.append(block)
+            if sum(len(each) * len(values) for each, values in held) >= rows:
+                yield _joined(held)
+                held = []
+        if held:
+            yield _joined(held)
+
+    def gather(self) -> Block:
         """All the blocks as one."""
-        rows, values = zip(*self.blocks, strict=True)
-        return np.concatenate(rows), np.concatenate(values, axis=1)
+        return _joined(list(self.blocks))
+
+
+def _joined(blocks: list[Block]) -> Block:
+    rows, values = zip(*blocks, strict=True)
+    return blocks[0] if len(blocks) == 1 else (np.concatenate(rows), np.concatenate(values, axis=1))
 
 
 def lengthen(rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from sbridge.data.columns import is_text
 from sbridge.data.files import TEXT
 from sbridge.data.selection import Schema
-from sbridge.data.sheets import by_column
+from sbridge.data.sheets import by_column, fewest_rows
 from sbridge.data.source import Axis, Result, lengthen
 from sbridge.errors import InputError
 
@@ -98,7 +98,7 @@ def write_values(path: Path, suffix: str, result: Result, schema: Schema) -> Non
     names = list(schema.columns or (f"x{i}" for i in range(schema.width)))
 
     def tables() -> Iterator[pa.Table]:
-        for block in result.blocks:
+        for block in result.regrouped(fewest_rows(len(names))):
             table = pa.table([_floats(x, None) for x in lengthen(*block)[1].T], names=names)
             axis = result.axis
             yield table.append_column(*_column(axis, names, len(table))) if axis else table

@@ -16,8 +16,8 @@ from sbridge.data.files import TABLES, reading
 from sbridge.data.names import Labels, expand, fold, listing, locate, without
 from sbridge.data.roles import Role, roles_of
 from sbridge.data.selection import TEXT_OPTIONS, Schema, Selection
-from sbridge.data.sheets import Numbers, Sheet
-from sbridge.data.source import Axis, Index, Result, Source, lengthen
+from sbridge.data.sheets import Numbers, Sheet, fewest_rows
+from sbridge.data.source import Axis, Block, Index, Result, Source, lengthen
 from sbridge.data.spool import Spool
 from sbridge.data.table_output import Dialect, replaced, write_tables
 from sbridge.errors import InputError
@@ -172,16 +172,14 @@ class Table(Source):
                 self._labels[position] = columns.labels(cells, self.decimal, not self.dialect)
         return self._labels[position]
 
-    def _replaced(
-        self, blocks: Iterable[tuple[np.ndarray, np.ndarray]], axis: Axis | None
-    ) -> Iterator[pa.Table]:
+    def _replaced(self, blocks: Iterable[Block], axis: Axis | None) -> Iterator[pa.Table]:
         others = self.sheet.cursor(sorted({*range(len(self.names))} - {*self.features}))
         wide = bool(self.schema.columns)
         for rows, values in starmap(lengthen, blocks):
             yield replaced(self._fields, self.features, wide, others(rows), values, axis)
 
     def write(self, path: Path, suffix: str, result: Result) -> None:
-        tables = self._replaced(result.blocks, result.axis)
+        tables = self._replaced(result.regrouped(fewest_rows(len(self.names))), result.axis)
         write_tables(path, suffix, tables, self.dialect, self.suffix)
 
     def rebuild(self, result: Result) -> Any:

@@ -1,5 +1,6 @@
 """Legs end to end: rows carried from the time at which each stands to the times asked for."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -143,7 +144,8 @@ class Route:
 
     def portable(self) -> Callable[..., np.ndarray]:
         """`move` for another process, which gives its hardware as the first argument."""
-        return partial(_move, [(leg.header, leg.tensors) for leg in self.legs], self._timeline)
+        stored = [(leg.header, leg.tensors) for leg in self.legs]
+        return partial(_move, uuid.uuid4().hex, stored, self._timeline)
 
     def _walk(
         self, rows: Rows, start: int, wanted: list[float], request: Request, key: int
@@ -183,10 +185,17 @@ class Route:
         return replace(rows, condition=rows.condition[:, [every.index(name) for name in known]])
 
 
+_built: dict[str, Route] = {}  # a worker's latest, which serves all its chunks
+
+
 def _move(
+    token: str,
     stored: list[tuple[Mapping[str, Any], Mapping[str, np.ndarray]]],
     timeline: Timeline,
     hardware: Hardware,
     *task: Any,
 ) -> np.ndarray:
-    return Route([Leg(*each, hardware) for each in stored], timeline).move(*task)
+    if token not in _built:
+        _built.clear()
+        _built[token] = Route([Leg(*each, hardware) for each in stored], timeline)
+    return _built[token].move(*task)

@@ -20,8 +20,9 @@ class Codes:
     def __init__(self, frame: Frame, end: str, fitted: Mapping[str, Any]) -> None:
         self._space, spreads = frame.end(end), frame.spreads(end)
         self._low, self._high = (np.array(fitted[edge], float) for edge in ("low", "high"))
-        for j, curve in self._space.curves.items():  # which leave out the fit's own strays
-            self._low.flat[j], self._high.flat[j] = curve.values[[0, -1]]
+        if self._space.curves:  # which leave out the fit's own strays
+            columns, edges = self._space.bundle.columns, self._space.bundle.edges
+            self._low.flat[columns], self._high.flat[columns] = edges[:2, :, 0]
         self._span = np.maximum(self._high - self._low, spreads)
         self._spread = np.minimum((self._high - self._low) / (4 * spreads), 1)
 

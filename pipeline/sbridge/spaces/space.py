@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 
+from sbridge.spaces.bundle import Bundle
 from sbridge.spaces.curve import Curve
 
 REACH = 2.0  # scores past a curve's edge, beyond which a network is not asked
@@ -22,33 +24,29 @@ class Space:
     scale: np.ndarray
     curves: Mapping[int, Curve] = field(default_factory=dict)
 
+    @cached_property
+    def bundle(self) -> Bundle:
+        return Bundle(self.curves)
+
     def enter(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:
         """Rows with a spread near 1. `rng` spreads the rows that share a value."""
         return (self.straightened(x, rng) - self.mean) / self.scale
 
     def leave(self, y: np.ndarray) -> np.ndarray:
         x = self.mean + self.scale * y
-        for j, curve in self.curves.items():
-            x[column(x, j)] = curve.leave(x[column(x, j)])
-        return x
+        return self.bundle.leave(x) if self.curves and len(x) else x
 
     def straightened(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:
         """Rows with scores in the columns that have a curve."""
-        z = x.astype(np.float64) if self.curves else x
-        for j, curve in self.curves.items():
-            z[column(z, j)] = curve.enter(z[column(z, j)], rng)
-        return z
+        return self.bundle.enter(x, rng) if self.curves and len(x) else x
 
     def excess(self, y: np.ndarray) -> np.ndarray | float:
         """How far entered rows lie out of reach of their curves."""
-        if not self.curves:
+        if not (self.curves and len(y)):
             return 0.0
-        z, over = self.mean + self.scale * y, np.zeros(y.shape)
-        for j, curve in self.curves.items():
-            scores = z[column(z, j)]
-            low, high = curve.scores[0] - REACH, curve.scores[-1] + REACH
-            over[column(z, j)] = scores - scores.clip(low, high)
-        return over / self.scale
+        z, (_, _, low, high) = self.bundle.of(self.mean + self.scale * y), self.bundle.edges
+        over = z - z.clip(low - REACH, high + REACH)
+        return self.bundle.into(np.zeros(y.shape), over) / self.scale
 
 
 def column(rows: np.ndarray, j: int) -> tuple[slice | np.intp, ...]:
