@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
-from sbridge.spaces.space import Space, column
+from sbridge.spaces.space import Space
 from sbridge.spaces.support import Support
 
 Rest = np.ndarray | float
@@ -108,11 +108,10 @@ class Frame:
         )
 
     def _values(self, end: str, y: np.ndarray) -> np.ndarray:
-        x, support = self.end(end).leave(y), self.support(end)
-        for j in self.end(end).curves:
-            at = column(x, j)
-            x[at] = x[at].clip(support.low[at[1:]], support.high[at[1:]])
-        return x
+        space, support = self.end(end), self.support(end)
+        x, curved = space.leave(y), np.zeros(y.shape[1:], bool)
+        curved.flat[space.bundle.columns] = True
+        return np.where(curved, x.clip(support.low, support.high), x) if space.curves else x
 
     def locate(self, a: float, b: float, x: np.ndarray) -> np.ndarray:
         """The inverse of `between`: exact for an affine column, and by bisection for a curve."""

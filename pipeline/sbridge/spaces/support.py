@@ -1,13 +1,14 @@
 """Where an end's values can lie: signs, bounds, whole numbers, and values that rows pile on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtr
 
+from sbridge.spaces.bundle import Bundle
 from sbridge.spaces.curve import Curve
 from sbridge.spaces.grid import grid_of, onto, upward
 from sbridge.spaces.rules import Rules
@@ -60,6 +61,10 @@ class Support:
         found.flat[list(self.piled)] = [height(curve) for curve in self.piled.values()]
         return found
 
+    @cached_property
+    def _bundle(self) -> Bundle:
+        return Bundle(self.piled)
+
     def confine(self, x: np.ndarray) -> np.ndarray:
         return onto(x.clip(self.low, self.high), self.grid)
 
@@ -84,11 +89,7 @@ class Support:
     def settle(self, x: np.ndarray, landmarks: np.ndarray | None) -> np.ndarray:
         """Results on the end's own values. A fit measures its `landmarks` in its last round."""
         if landmarks is not None:
-            x, first = x.copy(), 0
-            for j, curve in self.piled.items():
-                knots = landmarks[first : (first := first + len(curve.scores))]
-                by_rank = replace(curve, scores=knots, slopes=np.ones(2))
-                x[column(x, j)] = by_rank.leave(x[column(x, j)])
+            x = self._bundle.by_rank(x, landmarks)
         if self.rules is not None:
             x = self.rules.obeyed(x.clip(self.low, self.high), self.low, self.high, self.grid)
         return self.confine(x)
