@@ -1,5 +1,6 @@
 """Files that are read in many pieces give what the same rows give in memory."""
 
+import csv
 import tracemalloc
 
 import anndata
@@ -68,6 +69,18 @@ def test_a_fault_in_the_last_piece_is_refused(tmp_path, pieces, last, message):
     (path := tmp_path / "a.csv").write_text(f"{FRAME.to_csv(index=False)}{last}\n")
     with pytest.raises(InputError, match=message):
         opened(path)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.text('é,"\r\n x', max_size=30), min_size=20), st.sampled_from(["\n", "\r\n"]))
+def test_a_block_of_text_may_end_anywhere(tmp_path_factory, notes, newline):
+    path, notes = tmp_path_factory.mktemp("cut") / "a.csv", [f"n{x}" for x in ["", "", *notes]]
+    frame = pd.DataFrame({"note": notes, "x": 0.5, "again": notes[::-1]})
+    frame.to_csv(path, index=False, lineterminator=newline, quoting=csv.QUOTE_NONNUMERIC)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "MAX_ROW_BYTES", 150)
+        sheet = opened(path, delimiter=",").source.sheet
+    assert sheet.column(0).to_pylist() == notes == sheet.column(2).to_pylist()[::-1]
 
 
 def test_damage_that_is_met_while_writing_leaves_nothing(tmp_path, pieces):

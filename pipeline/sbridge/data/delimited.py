@@ -4,6 +4,7 @@ Arrow does all the parsing: the delimiter is the one under which it finds the lo
 """
 
 import codecs
+import io
 from collections.abc import Callable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
@@ -55,14 +56,9 @@ def read_delimited(location: str, suffix: str, selection: Selection) -> Table:
             table = pa.Table.from_batches(first)
             table, header, skipped = _named(location, table, above, delimiter, selection)
             sheet = spooled(table.schema, chain(table.to_batches(), rest))
-    last = sheet.cursor([0, width - 1])(np.array([sheet.rows - 1])) if sheet.rows else []
-    if sheet.rows > 1 and last[0][0].as_py().strip(" :").lower() in TOTALS:
+    last = sheet.cursor([0])(np.array([sheet.rows - 1]))[0][0].as_py() if sheet.rows > 1 else ""
+    if last.strip(" :").lower() in TOTALS:
         raise InputError(f"{location} ends in a row of totals, which is no sample. Remove it.")
-    if sheet.rows and last[1][0].as_py().endswith("\n"):
-        raise InputError(
-            f"{location}: a quotation mark in row {sheet.rows} (counting from 1) is never closed, "
-            "which hides the rows after it. Close or remove it."
-        )
     dialect = Dialect(
         delimiter=delimiter,
         decimal=selection.decimal or decimal_mark(table, delimiter),
@@ -100,19 +96,25 @@ def _encoding(location: str, head: bytes, selection: Selection) -> str:
     return codecs.lookup(name).name.removesuffix("-sig")
 
 
-def _options(
-    delimiter: str, width: int, misfit: Callable[[Any], str] | None, **options: Any
-) -> tuple[csv.ReadOptions, csv.ParseOptions, csv.ConvertOptions]:
-    names = [f"column{i}" for i in range(width)]
-    return (
-        csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, **options),
+def _parse(
+    text: str, delimiter: str, width: int, misfit: Callable[[Any], str] | None, skip: int = 0
+) -> pa.Table:
+    """In this thread, and from Arrow's own memory: one of its threads that holds a Python object
+    can abort the process as it ends."""
+    names, copy = [f"column{i}" for i in range(width)], pa.BufferOutputStream()
+    size = copy.write(text.encode()) + 1
+    return csv.read_csv(
+        copy.getvalue(),
+        csv.ReadOptions(
+            column_names=names, block_size=size, skip_rows_after_names=skip, use_threads=False
+        ),
         csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=misfit,
         ),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
 
 
@@ -128,9 +130,7 @@ def _rows(text: str, delimiter: str) -> list[Row]:
         return "skip"
 
     first = "".join(text.splitlines(keepends=True)[: 2 * HEAD_ROWS]) + "\n"
-    single = csv.read_csv(
-        pa.py_buffer(first.encode()), *_options(delimiter, 1, note, use_threads=False)
-    )
+    single = _parse(first, delimiter, 1, note)
     cells = iter(single[0].to_pylist())
     rows = (wide.get(i) or (i, 1, next(cells)) for i in range(len(wide) + len(single)))
     return [row for row in rows if row[2].strip(f' \t\r\n"{delimiter}')]
@@ -147,39 +147,52 @@ def _longest(rows: list[Row]) -> tuple[int, int]:
 def _cells(row: Row, delimiter: str) -> list[str]:
     if row[1] == 1:
         return [row[2]]
-    table = csv.read_csv(pa.py_buffer(f"{row[2]}\n".encode()), *_options(delimiter, row[1], None))
+    table = _parse(f"{row[2]}\n", delimiter, row[1], None)
     return [column[0].as_py() for column in table.columns]
 
 
 def _body(
     location: str, stream: Any, delimiter: str, width: int, skip: int, encoding: str
 ) -> Iterator[pa.RecordBatch]:
-    """Every row from number `skip` on, but for blank ones."""
-    ragged: list[csv.InvalidRow] = []
+    """Every row from number `skip` on, but for blank ones, a block of lines at a time.
+
+    A block may end inside quotes. It gets a last line that closes them and has too many cells,
+    so Arrow hands back that line together with any row that is unfinished.
+    """
+    misfits: list[csv.InvalidRow] = []
+    closing, unfinished = 'x"' + delimiter * width, ""
 
     def misfit(row: csv.InvalidRow) -> str:
-        if not row.text.strip(f" \t\x1a{delimiter}"):
-            return "skip"
-        ragged.append(row)
-        return "error"
+        if row.text.strip(f" \t\x1a{delimiter}"):
+            misfits.append(row)
+        return "error" if len(misfits) > 1 else "skip"
 
+    file = io.TextIOWrapper(stream, encoding, newline="")
     try:
-        options = {"skip_rows_after_names": skip, "encoding": encoding}
-        yield from map(
-            _filled, csv.open_csv(stream, *_options(delimiter, width, misfit, **options))
+        while len(unfinished) < MAX_ROW_BYTES and (text := file.read(MAX_ROW_BYTES)):
+            text += (end := file.readline(MAX_ROW_BYTES))
+            if len(end) == MAX_ROW_BYTES:
+                raise ValueError("it has a row of over 4 MB")
+            text = unfinished + text + "\n" * (text[-1] not in "\r\n") + closing + "\n"
+            table = _parse(text, delimiter, width, misfit, skip)
+            unfinished, skip = misfits.pop().text.removesuffix(closing), 0
+            yield from map(_filled, table.to_batches())
+    except UnicodeError as error:
+        raise InputError(
+            f"{location} is not all {encoding} text. Set --encoding, say to cp1252."
+        ) from error
+    except pa.ArrowInvalid as error:
+        if not misfits:
+            raise
+        raise InputError(
+            f"{location}: the row {misfits[0].text[:60]!r} has {misfits[0].actual_columns} cells, "
+            f"not {width}. Correct or remove it, or set --delimiter if that is not {delimiter!r}."
+        ) from error
+    if unfinished:
+        raise InputError(
+            f"{location}: a quotation mark in the row {unfinished[:60]!r} is never closed, which "
+            "hides the rows after it. Close or remove it."
         )
-    except (pa.ArrowInvalid, UnicodeError) as error:
-        if ragged:
-            raise InputError(
-                f"{location}: the row {ragged[0].text[:60]!r} has {ragged[0].actual_columns} "
-                f"cells, not {width}. Correct or remove it, or set --delimiter if that is not "
-                f"{delimiter!r}."
-            ) from error
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise InputError(
-                f"{location} is not all {encoding} text. Set --encoding, say to cp1252."
-            ) from error
-        raise
 
 
 def _filled(batch: pa.RecordBatch) -> pa.RecordBatch:
