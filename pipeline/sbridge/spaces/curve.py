@@ -6,7 +6,6 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from numpy.random import Generator
 from scipy.special import ndtr, ndtri
 
 STRAY_GAP = 10.0  # ranges of the other values, past which one is a stray
@@ -37,6 +36,9 @@ def strays(x: np.ndarray) -> np.ndarray:
     """
     n, gaps = len(x), np.diff(x)
     wide = 1 + np.flatnonzero(gaps > STRAY_GAP * (x[n * 11 // 20] - x[n * 9 // 20]))
+
+    if not len(wide):
+        return np.zeros(n, bool)
 
     def apart(outer: np.ndarray, gap: float, span: float) -> bool:
         few = len(outer) <= max(2, STRAY_SHARE * n) or len(np.unique(outer)) <= 2
@@ -90,25 +92,6 @@ class Curve:
         steady = bulk(x) or abs(x[0]) or 1
         slopes = np.maximum(np.diff(inner)[::2] / TAIL - steady / 2, steady)
         return cls(scores, values, slopes, *left_out)
-
-    def enter(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:
-        """Scores. With no `rng`, a shared value takes the middle of its stretch."""
-        scores, values = self.scores, self.values
-        x = np.where(np.isin(x, self.wild), x.clip(values[0], values[-1]), x)
-        z = np.interp(x, values, scores) + _beyond(x, values, 1 / self.slopes)
-        first, last = np.searchsorted(values, x), np.searchsorted(values, x, "right") - 1
-        tied, coded = last > first, np.isin(x, self.codes)
-        share = np.full(len(x), 0.5) if rng is None else rng.uniform(1e-3, 1 - 1e-3, len(x))
-        low, high = ndtr(scores[first[tied]]), ndtr(scores[last[tied]])
-        z[tied], z[coded] = ndtri(low + share[tied] * (high - low)), ndtri(share[coded])
-        return z
-
-    def leave(self, z: np.ndarray) -> np.ndarray:
-        return np.interp(z, self.scores, self.values) + _beyond(z, self.scores, self.slopes)
-
-
-def _beyond(x: np.ndarray, knots: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    return slopes[0] * np.minimum(x - knots[0], 0) + slopes[1] * np.maximum(x - knots[-1], 0)
 
 
 def _knots(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
