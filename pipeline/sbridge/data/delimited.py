@@ -6,6 +6,7 @@ Arrow does all the parsing: the delimiter is the one under which it finds the lo
 import codecs
 import io
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -19,6 +20,7 @@ from sbridge.data.files import fetch, reading
 from sbridge.data.headers import decimal_mark, is_header, titles
 from sbridge.data.selection import Selection
 from sbridge.data.sheets import spooled
+from sbridge.data.spool import ahead
 from sbridge.data.table_output import Dialect
 from sbridge.data.tables import Table
 from sbridge.errors import InputError
@@ -55,7 +57,8 @@ def read_delimited(location: str, suffix: str, selection: Selection) -> Table:
                     break
             table = pa.Table.from_batches(first)
             table, header, skipped = _named(location, table, above, delimiter, selection)
-            sheet = spooled(table.schema, chain(table.to_batches(), rest))
+            with closing(ahead(rest)) as later:
+                sheet = spooled(table.schema, chain(table.to_batches(), later))
     last = sheet.cursor([0])(np.array([sheet.rows - 1]))[0][0].as_py() if sheet.rows > 1 else ""
     if last.strip(" :").lower() in TOTALS:
         raise InputError(f"{location} ends in a row of totals, which is no sample. Remove it.")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sbridge.data.columns import numbers
-from sbridge.data.spool import Spool, piece_rows
+from sbridge.data.spool import Spool, ahead, piece_rows
 
 PLAIN = (pa.float32(), pa.float64(), pa.int32(), pa.int64())  # which need no conversion
 
@@ -115,13 +115,16 @@ class Numbers:
         self.finite, self.whole = np.zeros(width, int), np.ones(width, bool)
         self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
         others = [i for i, kind in enumerate(kinds) if kind not in PLAIN]
-        for piece in sheet.pieces(positions) if width else ():
-            if others:
-                held = piece.columns
-                parsed = by_column(partial(numbers, decimal=decimal), [held[i] for i in others])
-                for i, column in zip(others, parsed, strict=True):
-                    held[i] = column
-                piece = pa.table(held, names=piece.column_names)
+
+        def parsed(piece: pa.Table) -> pa.Table:
+            held = piece.columns
+            found = by_column(partial(numbers, decimal=decimal), [held[i] for i in others])
+            for i, column in zip(others, found, strict=True):
+                held[i] = column
+            return pa.table(held, names=piece.column_names)
+
+        pieces = sheet.pieces(positions) if width else iter(())
+        for piece in ahead(map(parsed, pieces) if others else pieces):
             for batch in filter(len, piece.to_batches()):
                 self._add(batch.to_tensor(null_to_nan=True).to_numpy())
 

@@ -4,11 +4,13 @@ import math
 import mmap
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 Index = slice | np.ndarray
 PIECE_BYTES = 2**24
 
@@ -16,6 +18,15 @@ PIECE_BYTES = 2**24
 def piece_rows(row_bytes: float) -> int:
     """How many rows of this size are handled at once."""
     return max(1, int(PIECE_BYTES / max(row_bytes, 1)))
+
+
+def ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """The items, each made in another thread while the one before is used. None ends them."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def gathered(stretch: Callable[[slice], np.ndarray], rows: np.ndarray, step: int) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Put new values into a table, and write tables as Parquet or delimited text."""
 
+import codecs
 import gzip
-import io
 import json
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -135,22 +136,35 @@ def _write_text(
     """With `guard`, text that was never in a spreadsheet's format is kept from being a formula."""
     raw = gzip.GzipFile(path, "wb", 6, mtime=0) if suffix.endswith(".gz") else path.open("wb")
     cells = partial(_cells, dialect=dialect, guard=guard)
-    with io.TextIOWrapper(raw, dialect.encoding, newline="") as file:
-        for count, table in enumerate(tables):
+    encode = codecs.getincrementalencoder(dialect.encoding)().encode
+
+    def put(columns: list[pa.ChunkedArray]) -> None:
+        lines = _lines(columns, dialect)
+        raw.write(lines.as_buffer() if dialect.encoding == "utf-8" else encode(lines.as_py()))
+        raw.write(encode(dialect.newline))
+
+    with raw, ThreadPoolExecutor(1) as writer:  # it writes one table while the next is made
+        written = None
+        for table in tables:
             names = table.column_names
-            if dialect.header and not count:
+            columns = by_column(cells, names, table.columns)
+            if written:
+                written.result()
+            elif dialect.header:
                 header = cells("", pa.chunked_array([names])).to_pylist()
-                file.write((dialect.delimiter.join(header) or '""') + dialect.newline)
-            file.write(_lines(by_column(cells, names, table.columns), dialect))
+                raw.write(encode((dialect.delimiter.join(header) or '""') + dialect.newline))
+            written = writer.submit(put, columns)
+        if written:
+            written.result()
 
 
-def _lines(columns: list[pa.ChunkedArray], dialect: Dialect) -> str:
+def _lines(columns: list[pa.ChunkedArray], dialect: Dialect) -> pa.LargeStringScalar:
     between, end = (pa.scalar(x, pa.large_string()) for x in (dialect.delimiter, dialect.newline))
     lines = pc.binary_join_element_wise(*columns, between).combine_chunks()
     if len(columns) == 1:  # an empty line would be no row
         lines = pc.replace_substring_regex(lines, r"^\z", '""')
     every = pa.LargeListArray.from_arrays([0, len(lines)], lines)
-    return str(pc.binary_join(every, end)[0].as_py()) + dialect.newline
+    return pc.binary_join(every, end)[0]
 
 
 def _cells(name: str, column: pa.ChunkedArray, dialect: Dialect, guard: bool) -> pa.ChunkedArray:
