@@ -8,7 +8,7 @@ import torch
 import zarr
 from support.datasets import opened, shifted, two_draws, values
 
-from sbridge.data import arrays
+from sbridge.data import spool
 from sbridge.data.inputs import blank, open_ends
 from sbridge.data.selection import Schema, Selection
 from sbridge.errors import InputError
@@ -18,7 +18,7 @@ X = np.random.default_rng(0).normal(size=(23, 3))
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(arrays, "CHUNK_VALUES", 30)
+    monkeypatch.setattr(spool, "CHUNK_VALUES", 30)
 
 
 def save(path, x):

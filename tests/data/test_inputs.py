@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from support.datasets import conditions, opened, values
 
-from sbridge.data.inputs import blank, open_ends, open_like, times
+from sbridge.data.containers import open_source
+from sbridge.data.inputs import blank, open_ends, open_like
 from sbridge.data.selection import Selection
 from sbridge.errors import InputError
 
@@ -35,17 +36,17 @@ def test_one_file_holds_both_ends(tmp_path, frame, kind, saved):
     if saved:
         obj.to_csv(obj := tmp_path / "in.csv", sep=";", decimal=",")
     assert xs(*ends(obj)) == [[0.5, 1.5], [2.5, 3.5]]
-    assert times(obj, Selection(by="Day")) == [2, 4, 10]
+    assert ends(obj)[0].source.column("Day").present() == ["2", "4", "10"]
     with pytest.raises(InputError, match=r"day is 3\. Choose from: 2, 4, 10"):
         ends(obj, to=3)
 
 
 def test_times_are_in_their_natural_order():
     def order(day):
-        return times(pd.DataFrame({"day": day}), Selection(by="day"))
+        return open_source(pd.DataFrame({"day": day}), "", Selection()).column("day").present()
 
     assert order(["E10.5", "E9", None, "E10.25"]) == ["E9", "E10.25", "E10.5"]
-    assert order(np.float32([0.3, 0.1, np.nan])) == [0.1, 0.3]
+    assert order(np.float32([0.3, 0.1, np.nan])) == ["0.1", "0.3"]
     assert order(pd.Categorical(["post", "pre"], ["pre", "mid", "post"], True)) == ["pre", "post"]
 
 

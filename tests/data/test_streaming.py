@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from support.datasets import opened, shifted, two_draws, values
 
-from sbridge.data import arrays, delimited, files, spool
+from sbridge.data import delimited, files, npy, spool
 from sbridge.data.inputs import open_ends
 from sbridge.data.selection import Selection
 from sbridge.data.sheets import in_memory
@@ -38,8 +38,8 @@ FRAME = pd.DataFrame(
 def pieces(monkeypatch):
     monkeypatch.setattr(spool, "PIECE_BYTES", 1024)
     monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 512)
-    monkeypatch.setattr(arrays, "CHUNK_VALUES", 100)
-    monkeypatch.setattr(arrays, "SPOOLED_VALUES", 10)
+    monkeypatch.setattr(spool, "CHUNK_VALUES", 100)
+    monkeypatch.setattr(npy, "SPOOLED_VALUES", 10)
 
 
 def saved(frame, path):
@@ -163,8 +163,8 @@ def test_stored_cells_give_what_cells_in_memory_do(tmp_path, pieces, form, suffi
 def test_no_file_is_held_whole(tmp_path, monkeypatch, suffix):
     for module, name in ((spool, "PIECE_BYTES"), (delimited, "MAX_ROW_BYTES")):
         monkeypatch.setattr(module, name, 2**16)
-    monkeypatch.setattr(arrays, "CHUNK_VALUES", 2**14)
-    monkeypatch.setattr(arrays, "SPOOLED_VALUES", 10)
+    monkeypatch.setattr(spool, "CHUNK_VALUES", 2**14)
+    monkeypatch.setattr(npy, "SPOOLED_VALUES", 10)
     x, path = RNG.normal(size=(2**12, 2**8)).round(2), tmp_path / f"in{suffix}"
     if suffix in (".csv", ".parquet"):
         saved(pd.DataFrame(x.reshape(-1, 8)).add_prefix("x"), path)

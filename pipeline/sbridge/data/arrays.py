@@ -1,77 +1,21 @@
 """Arrays and tensors, .npy, .npz and Zarr. Files are read a block at a time."""
 
-import io
 import logging
-import math
-import shutil
-import tempfile
-import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
-from sbridge.data.files import ARRAYS, bucket_of, fetch, is_remote, reading
+from sbridge.data.files import ARRAYS, bucket_of, is_remote, reading
 from sbridge.data.names import Labels, listing, locate
+from sbridge.data.npy import open_npy, open_npz, write_npy, write_npz
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Index, Result, Source, float_type
-from sbridge.data.spool import Spool, gathered
+from sbridge.data.spool import chunk_rows
 from sbridge.errors import InputError
 
 log = logging.getLogger(__name__)
-CHUNK_VALUES, SPOOLED_VALUES = 2**20, 2**22
-
-
-def chunk_rows(shape: tuple[int, ...]) -> int:
-    """How many rows of this shape make a chunk, whatever holds them."""
-    return max(1, min(2**16, CHUNK_VALUES // max(1, math.prod(shape))))
-
-
-class NpyFile:
-    """A .npy file, mapped afresh for each read so that the pages read do not stay resident."""
-
-    def __init__(self, path: str) -> None:
-        self.path = Path(path).expanduser().absolute()
-        mapped = npy.open_memmap(self.path, mode="r")
-        self.shape, self.dtype = mapped.shape, mapped.dtype
-
-    def __getitem__(self, rows: Index) -> np.ndarray:
-        if not isinstance(rows, slice):
-            return gathered(self._mapped, rows, chunk_rows(self.shape[1:]))
-        return self._mapped(rows)
-
-    def _mapped(self, rows: slice) -> np.ndarray:
-        return np.asarray(npy.open_memmap(self.path, mode="r")[rows])
-
-
-def _header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """A .npy file's shape, whether it is in Fortran order, and its type."""
-    old = npy.read_magic(file) == (1, 0)
-    return (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-
-
-class NpyObject:
-    """A .npy object on s3://, read by byte range."""
-
-    def __init__(self, url: str) -> None:
-        self.store, self.key = bucket_of(url)
-        head = io.BytesIO(self.store.get_range(self.key, start=0, end=2**14))
-        self.shape, by_column, self.dtype = _header(head)
-        self.offset = head.tell()
-        if by_column:
-            raise InputError(f"{url} is in Fortran order. Save np.ascontiguousarray(x) instead.")
-
-    def __getitem__(self, rows: Index) -> np.ndarray:
-        if not isinstance(rows, slice):
-            return gathered(self.__getitem__, rows, chunk_rows(self.shape[1:]))
-        start, stop, _ = rows.indices(self.shape[0])
-        size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        data = self.store.get_range(
-            self.key, start=self.offset + start * size, length=(stop - start) * size
-        )
-        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
 
 
 class Arrays(Source):
@@ -130,7 +74,7 @@ class Arrays(Source):
         return Labels.of(self.members[names[locate([name], names, self.name)[0]]][:])
 
     def rebuild(self, result: Result) -> Any:
-        values = result.gather()[1].reshape(_shape(result, self.array.shape[1:]))
+        values = result.gather()[1].reshape(result.shape(self.array.shape[1:]))
         if self.tensor is None:
             return values
         return self.tensor.new_tensor(values)
@@ -150,7 +94,7 @@ class Arrays(Source):
         others = [name for name in self.members if name != member]
         if suffix == ".npz":
             siblings = ((name, sibling(name)) for name in others)
-            _write_npz(path, member, result, row, self.dtype, siblings)
+            write_npz(path, member, result, row, self.dtype, siblings)
             return
         import zarr
 
@@ -173,45 +117,6 @@ def _attributes(node: Any) -> dict[str, Any]:
     return dict(getattr(node, "attrs", {}))
 
 
-def _shape(result: Result, row: tuple[int, ...]) -> tuple[int, ...]:
-    return (*([len(result.axis.values)] if result.axis else []), result.rows, *row)
-
-
-def _write_npz(
-    path: Path,
-    member: str,
-    result: Result,
-    row: tuple[int, ...],
-    dtype: np.dtype,
-    others: Iterable[tuple[str, np.ndarray]] = (),
-) -> None:
-    with zipfile.ZipFile(path, "w") as archive:
-        with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
-            if result.axis:  # which is not written in order
-                with tempfile.TemporaryFile(dir=path.parent) as draft:
-                    _write_npy(draft, result, row, dtype)
-                    draft.seek(0)
-                    shutil.copyfileobj(draft, file)
-            else:
-                _write_npy(file, result, row, dtype)
-        for name, array in others:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                npy.write_array(file, array, allow_pickle=False)
-
-
-def _write_npy(file: IO[bytes], result: Result, row: tuple[int, ...], dtype: np.dtype) -> None:
-    shape, size = _shape(result, row), math.prod(row) * dtype.itemsize
-    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    npy.write_array_header_1_0(file, header)
-    place = file.tell() if result.axis else 0
-    for rows, values in result.blocks:
-        for k, layer in enumerate(values):
-            if result.axis:
-                file.seek(place + k * result.rows * size)
-            file.write(np.ascontiguousarray(layer).data)
-        place += len(rows) * size
-
-
 def write_array(
     path: Path,
     suffix: str,
@@ -221,12 +126,12 @@ def write_array(
     attributes: dict[str, Any] | None = None,
 ) -> None:
     """Write the values alone, as (n, *row) or (K, n, *row)."""
-    shape, start = _shape(result, row), 0
+    shape, start = result.shape(row), 0
     if suffix == ".npz":
-        _write_npz(path, "x", result, row, dtype)
+        write_npz(path, "x", result, row, dtype)
     elif suffix == ".npy":
         with path.open("wb") as file:
-            _write_npy(file, result, row, dtype)
+            write_npy(file, result, row, dtype)
     else:
         import zarr
 
@@ -261,33 +166,10 @@ def from_memory(obj: Any, name: str, selection: Selection) -> Arrays:
     return source
 
 
-def open_npy(location: str) -> Any:
-    """A .npy file that can be indexed by rows."""
-    with reading(location, "a .npy array"):
-        return NpyObject(location) if is_remote(location) else NpyFile(location)
-
-
 def from_numpy(location: str, suffix: str, selection: Selection) -> Arrays:
     """A .npy or .npz file."""
-    if suffix == ".npy":
-        return Arrays(location, {"": open_npy(location)}, suffix, selection)
-    with reading(location, "a .npz archive"), zipfile.ZipFile(fetch(location)) as archive:
-        members = {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
+    members = {"": open_npy(location)} if suffix == ".npy" else open_npz(location)
     return Arrays(location, members, suffix, selection)
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray | Spool:
-    """An array, in a temporary file if it is large and stored by rows."""
-    with archive.open(name) as file:
-        shape, by_column, dtype = _header(file)
-        if by_column or dtype.kind not in "biuf" or math.prod(shape) <= SPOOLED_VALUES:
-            file.seek(0)
-            return npy.read_array(file, allow_pickle=False)
-        row, step = shape[1:], chunk_rows(shape[1:])
-        counts = (min(step, shape[0] - first) for first in range(0, shape[0], step))
-        size = math.prod(row) * dtype.itemsize
-        blocks = (np.frombuffer(file.read(n * size), dtype).reshape(n, *row) for n in counts)
-        return Spool(dtype, row, blocks)
 
 
 def open_zarr(location: str) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sbridge.data.arrays import open_npy
 from sbridge.data.dataset import Dataset
 from sbridge.data.files import reading
 from sbridge.data.names import Labels, as_number, is_group, words
+from sbridge.data.npy import open_npy
 from sbridge.data.selection import Covariate, qualified
 from sbridge.errors import InputError
 
@@ -107,7 +107,7 @@ def load_array(given: Any, data: Dataset, noun: str) -> np.ndarray:
     """An array or a .npy file with an entry for each row of the source, or one value for all."""
     rows = data.source.rows
     if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".npy"):
-        given = open_npy(os.fspath(given))[:]
+        given = open_npy(os.fspath(given))[:].copy()
     with reading(f"The {noun} of {data.name}", "an array"):
         array = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
     if array.ndim == 0:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sbridge.data.arrays import chunk_rows, write_array
+from sbridge.data.arrays import write_array
 from sbridge.data.files import ARRAYS, TABLES, publishing, suffix_of
 from sbridge.data.names import listing
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
 from sbridge.data.source import Axis, Index, Result, Source
+from sbridge.data.spool import chunk_rows
 from sbridge.errors import InputError, RunError
 
 

@@ -1,6 +1,7 @@
 """Agree on the features of some inputs, and choose the rows of each."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,12 +64,10 @@ def select(source: Source, schema: Schema, selection: Selection, time: Time | No
         )
     keep = np.flatnonzero(positions(labels, tuple(chosen)) >= 0)
     name = f"{source.name} ({selection.by} = {chosen[0]})"
-    undated = (labels.codes < 0).sum()
-    cautions = [f"{source.name}: left out {undated} rows that have no {selection.by}"] * bool(
-        undated
-    )
-    notes += [*cautions, f"{name}: {len(keep)} rows"]
-    return Dataset(source, name, schema, keep, notes=notes, cautions=cautions)
+    data = Dataset(source, source.name, schema, keep, notes=notes)
+    if undated := (labels.codes < 0).sum():
+        data.caution(f"left out {undated} rows that have no {selection.by}")
+    return replace(data, name=name, notes=[*data.notes, f"{name}: {len(keep)} rows"])
 
 
 def by_column(source: Source, selection: Selection) -> Labels:

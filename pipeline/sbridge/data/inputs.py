@@ -19,7 +19,7 @@ from sbridge.data.covariates import attach, conditioned, covariate, covariates_o
 from sbridge.data.dataset import Dataset
 from sbridge.data.descriptors import described
 from sbridge.data.features import agree, by_column, select
-from sbridge.data.names import Labels, as_number, listing
+from sbridge.data.names import Labels, listing
 from sbridge.data.pairs import match_rows, require_same_condition
 from sbridge.data.selection import Schema, Selection, Time, qualified
 from sbridge.data.source import Source
@@ -142,15 +142,6 @@ def blank(schema: Schema, rows: int, condition: Any = None) -> Dataset:
             raise InputError("The condition has gaps. Give one for every row.")
         attach(data, columns)
     return data
-
-
-def times(obj: Any, selection: Selection) -> list[Time]:
-    """The values of `selection.by`, in order: numbers if they all are, else text."""
-    values = by_column(open_source(obj, "the input", selection), selection).present()
-    numbers = [as_number(value) for value in values]
-    if not np.isfinite(numbers).all():
-        return list(values)
-    return [int(number) if number.is_integer() else number for number in numbers]
 
 
 def _require_chosen(selection: Selection) -> None:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sbridge.data.arrays import chunk_rows
-from sbridge.data.spool import Index, Spool, piece_rows
+from sbridge.data.spool import Index, Spool, chunk_rows, piece_rows
 
 SPARSE = ("csr_matrix", "csc_matrix")
 ENTRY_BYTES = 8

@@ -44,6 +44,10 @@ class Result(NamedTuple):
     def rows(self) -> int:
         return len(self.indices)
 
+    def shape(self, row: tuple[int, ...]) -> tuple[int, ...]:
+        """Of an array that holds it."""
+        return (*([len(self.axis.values)] if self.axis else []), self.rows, *row)
+
     def regrouped(self, rows: int) -> Iterator[Block]:
         """The blocks, joined until each has this many rows in long form."""
         held: list[Block] = []

@@ -12,7 +12,12 @@ import numpy as np
 
 T = TypeVar("T")
 Index = slice | np.ndarray
-PIECE_BYTES = 2**24
+PIECE_BYTES, CHUNK_VALUES = 2**24, 2**20
+
+
+def chunk_rows(shape: tuple[int, ...]) -> int:
+    """How many rows of this shape make a chunk, whatever holds them."""
+    return max(1, min(2**16, CHUNK_VALUES // max(1, math.prod(shape))))
 
 
 def piece_rows(row_bytes: float) -> int:

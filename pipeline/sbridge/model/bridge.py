@@ -20,7 +20,7 @@ from sbridge.data.times import time_of
 from sbridge.errors import InputError, refuse_first
 from sbridge.model.growth import journey
 from sbridge.model.leg import Leg, Request
-from sbridge.model.placing import Placed, needs_float64, place
+from sbridge.model.placing import Placed, needs_float64, place, require_moving
 from sbridge.model.route import Mean, Route, Task
 from sbridge.model.sizes import sized
 from sbridge.model.timeline import MOST_TIMES, TWO_ENDS, Timeline, timeline_in
@@ -116,7 +116,7 @@ class Bridge:
         self._check(request, out)
         placed = self._place(x, selection, condition, reverse)
         data = placed.data
-        self._require_moving(placed, request, time)
+        require_moving(placed, self.timeline, request, time)
         ends = [end for leg in self.route.legs for end in leg.problem.inputs.values()]
         if data.source.dtype == np.float32 and needs_float64(ends):
             data.source.widen()
@@ -159,24 +159,6 @@ class Bridge:
         chosen = self.selection(asked)
         x, schema = sized(x, self.problem, chosen, asked)
         return place(x, schema, self.timeline, chosen, asked, condition, reverse)
-
-    def _require_moving(self, placed: Placed, request: Request, time: Any) -> None:
-        """Refuse rows that all stand where they are sent, and say what a time means if in doubt."""
-        (by, labels, times), data = self.timeline, placed.data
-        there = placed.starts == (0 if request.reverse else len(times) - 1)
-        where = f"{by or 'the'} {labels[0 if request.reverse else -1]}"
-        where = "the control" if self.problem.schema.treated else where
-        if placed.goal is None and (request.reverse or not request.times) and there.any():
-            if there.all():
-                raise InputError(
-                    f"The rows of {data.name} say that they stand at {where} already. "
-                    f"{'Leave out' if request.reverse else 'Add'} --reverse, or disregard that "
-                    f"with --ignore {by or self.problem.schema.within[0]}."
-                )
-            data.caution(f"{there.sum()} of {data.rows} rows start at {where}, as they say")
-        for t in [] if time is None or not by else request.times:
-            if abs(self.timeline.find(t) - t) > 1e-9:
-                data.caution(f"--time {t:g} is a share of the way; for {by} {t:g} use --to {t:g}")
 
     def _provenance(self, request: Request, end: Any, condition: Any) -> dict[str, Any]:
         last = 0 if request.reverse else -1

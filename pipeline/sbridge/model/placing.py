@@ -13,6 +13,7 @@ from sbridge.data.names import Labels, expand, listing, without
 from sbridge.data.selection import Schema, Selection
 from sbridge.data.source import Source
 from sbridge.errors import InputError, refuse_first
+from sbridge.model.leg import Request
 from sbridge.model.timeline import Timeline
 from sbridge.model.treatments import Goal, open_treated
 
@@ -75,6 +76,25 @@ def place(
             f"which is which end. Pick those to move with --from, or move all with --ignore {told}."
         )
     return Placed(data, starts)
+
+
+def require_moving(placed: Placed, timeline: Timeline, request: Request, time: Any) -> None:
+    """Refuse rows that all stand where they are sent, and say what a time means if in doubt."""
+    (by, labels, times), data = timeline, placed.data
+    there = placed.starts == (0 if request.reverse else len(times) - 1)
+    where = f"{by or 'the'} {labels[0 if request.reverse else -1]}"
+    where = "the control" if data.schema.treated else where
+    if placed.goal is None and (request.reverse or not request.times) and there.any():
+        if there.all():
+            raise InputError(
+                f"The rows of {data.name} say that they stand at {where} already. "
+                f"{'Leave out' if request.reverse else 'Add'} --reverse, or disregard that "
+                f"with --ignore {by or data.schema.within[0]}."
+            )
+        data.caution(f"{there.sum()} of {data.rows} rows start at {where}, as they say")
+    for t in [] if time is None or not by else request.times:
+        if abs(timeline.find(t) - t) > 1e-9:
+            data.caution(f"--time {t:g} is a share of the way; for {by} {t:g} use --to {t:g}")
 
 
 def _says(source: Source, column: str, selection: Selection) -> bool:
