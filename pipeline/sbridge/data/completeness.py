@@ -73,8 +73,9 @@ def require_shared(
         if (lone := [name for name in classes if name not in shared]) and not drop:
             raise InputError(
                 f"Only {data.name} has rows of class {listing(lone)}, so they have nothing to be "
-                "paired with. Merge classes, leave those rows out with --drop-incomplete, or, if "
-                "one end is shared controls, use --by with --control."
+                "paired with. Merge classes, or leave those rows out with --drop-incomplete. For "
+                "shared controls, or to predict a class that has only controls, use --by with "
+                "--control."
             )
         data.drop(positions(each, [*shared])[data.indices()] < 0, "whose class is at one end only")
     for name, pair in zip(names, zip(*columns, strict=True), strict=True):

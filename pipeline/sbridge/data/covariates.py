@@ -146,7 +146,7 @@ def _compare_labels(data: Dataset, known: Covariate, present: list[str]) -> None
             * int(numeric)
         )
     if new := [name for name in present if name not in (known.seen or classes)]:
-        data.caution(f"the fit never saw {listing(new)}, so the results rest on descriptors")
+        data.caution(f"the fit never saw {listing(new)}, so the results rest on classes like it")
 
 
 def _compare_numbers(data: Dataset, name: str, values: np.ndarray, spans: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from sbridge.spaces.bundle import Bundle
 from sbridge.spaces.curve import Curve
 
+FOLDS = 40.0  # the largest logarithm that leaves a space, so that nothing overflows
 REACH = 2.0  # scores past a curve's edge, beyond which a network is not asked
 
 
@@ -18,11 +19,17 @@ class Space:
     """x = curve(mean + scale y), where a column with no curve is affine.
 
     `mean` and `scale` broadcast against a row, and `curves` are by position in a flat row.
+    With a `knee`, every column's curve is knee sinh, so that larger values enter as logarithms.
     """
 
     mean: np.ndarray
     scale: np.ndarray
     curves: Mapping[int, Curve] = field(default_factory=dict)
+    knee: float = 0.0
+
+    @property
+    def bent(self) -> bool:
+        return bool(self.curves or self.knee)
 
     @cached_property
     def bundle(self) -> Bundle:
@@ -34,10 +41,14 @@ class Space:
 
     def leave(self, y: np.ndarray) -> np.ndarray:
         x = self.mean + self.scale * y
+        if self.knee:
+            return self.knee * np.sinh(x.clip(-FOLDS, FOLDS))
         return self.bundle.leave(x) if self.curves and len(x) else x
 
     def straightened(self, x: np.ndarray, rng: Generator | None = None) -> np.ndarray:
         """Rows with scores in the columns that have a curve."""
+        if self.knee:
+            return np.arcsinh(x / self.knee)
         return self.bundle.enter(x, rng) if self.curves and len(x) else x
 
     def excess(self, y: np.ndarray) -> np.ndarray | float:

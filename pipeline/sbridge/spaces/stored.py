@@ -24,7 +24,7 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
     for name in SPACES:
         space = getattr(frame, name)
         stored[name] = {"mean": packed(space.mean), "scale": packed(space.scale)}
-        stored[name]["curves"] = _joined(space.curves)
+        stored[name] |= {"curves": _joined(space.curves), "knee": space.knee}
     for end, support in frame.supports.items():
         bounds = {name: packed(getattr(support, name)) for name in BOUNDS}
         stored[end]["support"] = bounds | {
@@ -40,7 +40,12 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
 
 def frame_from_json(stored: Mapping[str, Any]) -> Frame:
     source, target, condition = (
-        Space(unpacked(each["mean"]), unpacked(each["scale"]), _curves(each.get("curves")))
+        Space(
+            unpacked(each["mean"]),
+            unpacked(each["scale"]),
+            _curves(each.get("curves")),
+            each.get("knee", 0.0),
+        )
         for each in map(stored.__getitem__, SPACES)
     )
     supports = {end: _support(each) for end in SPACES if (each := stored[end].get("support"))}

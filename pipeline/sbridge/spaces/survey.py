@@ -70,7 +70,7 @@ def survey(data: Dataset) -> Survey:
         )
     values, conditions, digest = Spread(), Spread(), xxh3_128(repr(data.schema.shape).encode())
     low, high = np.array(np.inf), np.array(-np.inf)
-    chosen, sample, first = _sampled(data), [], 0
+    chosen, sample, first = sampled(data), [], 0
     for rows in data.chunks():
         x, condition = rows.values, rows.condition
         sample.append(rows[chosen[(chosen >= first) & (chosen < first + len(x))] - first])
@@ -92,7 +92,7 @@ def survey(data: Dataset) -> Survey:
     return Survey(data.rows, values, conditions, low, high, digest.hexdigest(), Rows.join(sample))
 
 
-def _sampled(data: Dataset) -> np.ndarray:
+def sampled(data: Dataset) -> np.ndarray:
     """Row numbers that no seed changes, so that fits of the same data share their frame."""
     most = min(max(SAMPLE_VALUES // data.schema.width, 1024), SAMPLE_ROWS, data.rows)
     few = min(max(SAMPLE_VALUES // 4 // data.schema.width, 4), most)
