@@ -7,6 +7,9 @@ from scipy.stats import spearmanr
 from support.fits import TINY
 
 import sbridge
+from sbridge.spaces.choice import PLAIN
+from sbridge.spaces.codes import Codes
+from sbridge.spaces.frame import Frame
 
 QUICK = TINY | {"rounds": 2, "sampler.steps": 10, "precision": "float32"}
 
@@ -150,6 +153,12 @@ def test_a_code_that_the_fit_never_saw_counts_as_missing(code, sigma, caplog):
     assert abs(y[:40, 0] - 3).max() < 4 and y[:40, 0].std() > 0.5 and x[0, 0] == code
     assert spearmanr(y[:40, 1], a[:40, 1])[0] > 0.9 and np.allclose(y[40:], clean[40:], atol=1e-4)
     assert "40 cells" in caplog.text and "far outside" not in caplog.text
+
+
+def test_far_values_among_neighbours_and_small_counts_are_no_codes():
+    codes = Codes(Frame(PLAIN, PLAIN, PLAIN, 1.0), "source", {"low": [15, 0], "high": [25, 1]})
+    x = np.array([[-9.9, 14], [-9.9, 14], [-8.4, 0], [-999, 1], [20, 0]])
+    assert np.argwhere(codes.found(x)).tolist() == [[3, 0]]
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64])

@@ -11,6 +11,7 @@ from sbridge.spaces.frame import Frame
 
 TYPE_LIMITS = [2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)]
 FEW = 4  # different codes in one column
+SMALL_COUNT = 255  # up to which a repeated value may be a count
 HUGE = 1e19  # as are the fills of netCDF and of climate models
 
 
@@ -31,15 +32,16 @@ class Codes:
         marked = (x < self._low - self._span) | (x > self._high + self._span)
         values, cells = x.reshape(len(x), -1), marked.reshape(len(x), -1)
         for j in np.flatnonzero(cells.any(0)):
-            odd, counts = np.unique(values[cells[:, j], j], return_counts=True)
+            span, (odd, counts) = self._span.flat[j], np.unique_counts(values[cells[:, j], j])
             away = np.maximum(self._low.flat[j] - odd, odd - self._high.flat[j])
-            repeated = (counts > 1) & (away > STRAY_GAP * self._span.flat[j]) & (odd != 0)
-            if len(odd) > FEW or counts.sum() == len(x):  # the whole column is out of place
-                repeated[:] = False
-            named = (abs(odd) > HUGE) | np.isin(abs(odd), TYPE_LIMITS)
+            likely = (counts > 1) & (away > STRAY_GAP * span) & ((odd < 0) | (odd > SMALL_COUNT))
+            likely &= len(odd) <= FEW and counts.sum() < len(x)  # or the column is out of place
+            likely |= (abs(odd) > HUGE) | np.isin(abs(odd), TYPE_LIMITS)
             for i in np.argsort(-counts, kind="stable")[:FEW]:
-                named[i] |= bool(NINES.fullmatch(f"{odd[i]:.7g}"))
-            cells[:, j] &= np.isin(values[:, j], odd[repeated | named])
+                likely[i] |= bool(NINES.fullmatch(f"{odd[i]:.7g}"))
+            # Among neighbours, as in a winter that the fit never saw, -9.9 is a value.
+            codes = [code for code in odd[likely][:FEW] if (abs(odd[~likely] - code) > span).all()]
+            cells[:, j] &= np.isin(values[:, j], codes)
         return marked
 
     def drawn(self, shape: tuple[int, ...], rng: Generator | None) -> np.ndarray:
