@@ -15,11 +15,11 @@ def fit(source: str, target: str | None = None, dry_run: bool = False, **options
     job = make_job(source, target, options, overrides)
     if dry_run:
         from sbridge.verbs import estimate
-        from sbridge.verbs.chains import leg_jobs, timeline_of
+        from sbridge.verbs.chains import leg_jobs, timeline_of, with_times
 
-        timeline = timeline_of(job, None, None, holdout)
+        timeline = timeline_of(job, opened := with_times(job, None, None), None, holdout)
         for leg in leg_jobs(job, timeline) if timeline else [job]:
-            print("\n".join(estimate.dry_run(prepare(leg))))
+            print("\n".join(estimate.dry_run(prepare(leg, opened))))
         return
     if job.run is None:
         raise InputError("Name a folder for the run with --run, such as --run runs/first.")

@@ -8,6 +8,7 @@ from typing import Any
 from sbridge.data.containers import open_source
 from sbridge.data.features import by_column
 from sbridge.data.names import listing
+from sbridge.data.source import Source
 from sbridge.data.times import matching, ordered, time_of
 from sbridge.errors import InputError
 from sbridge.model.timeline import MOST_TIMES, Timeline, is_chain, timeline_in
@@ -15,22 +16,26 @@ from sbridge.plan.job import GAUSSIAN, Job
 from sbridge.storage.run import Run
 
 
-def timeline_of(
-    job: Job, source: Any, target: Any, holdout: Any = None, run: Run | None = None
-) -> Timeline | None:
-    """The timeline, if the job is one input with --by alone and over two times.
-
-    The same times keep the order that they have in `run`.
-    """
-    data, source = job.data, job.source or source
+def with_times(job: Job, source: Any, target: Any) -> Source | None:
+    """The input, if the job is one with --by alone. It is opened once, for all the legs."""
+    data, source = job.data, source if isinstance(source, Source) else job.source or source
     ends = (job.target, target, data.start, data.end, data.control)
     if not data.by or source is None or job.source == GAUSSIAN or any(e is not None for e in ends):
+        return None
+    return open_source(source, "the source", data)
+
+
+def timeline_of(
+    job: Job, source: Any, target: Any, holdout: Any, run: Run | None = None
+) -> Timeline | None:
+    """The timeline of an input with over two times. The same times keep their order in `run`."""
+    data, opened = job.data, with_times(job, source, target)
+    if opened is None:
         if holdout is not None:
             raise InputError(
                 "--holdout goes with one input and --by alone, without --from, --to or --control."
             )
         return None
-    opened = open_source(source, "the source", data)
     labels = by_column(opened, data)
     if run is not None and not data.order:
         stored, values = timeline_in(run.header), labels.present()
@@ -53,7 +58,7 @@ def timeline_of(
             f"{data.by} has {len(found)} values, and a chain takes at most {MOST_TIMES}. "
             "Group them, or choose two with --from and --to."
         )
-    return Timeline(data.by, list(found), list(found.values()))
+    return Timeline(str(data.by), list(found), list(found.values()))
 
 
 def leg_jobs(job: Job, timeline: Timeline) -> list[Job]:

@@ -13,6 +13,7 @@ from sbridge.data.inputs import open_ends, open_one
 from sbridge.data.known import known_pairs, unkeyed
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
+from sbridge.data.source import Source
 from sbridge.errors import InputError
 from sbridge.methods.own import is_own, trust
 from sbridge.methods.recipe import Recipe
@@ -96,7 +97,8 @@ def open_inputs(
     **objects: Any,
 ) -> Inputs:
     """Objects stand in where the job has no path."""
-    source, target = job.source or source, job.target or target
+    source = source if isinstance(source, Source) else job.source or source
+    target = job.target or target
     pairs, semi_paired = job.pairs or pairs, method_named(job.method).semi_paired
     if pairs is not None and not semi_paired:
         raise InputError(f"{job.method} does not take --pairs. Use --method feedback, or --paired.")
