@@ -24,7 +24,7 @@ from sbridge.data.conditions import (
 )
 from sbridge.data.covariates import attach, conditioned, covariate
 from sbridge.data.dataset import Dataset
-from sbridge.data.descriptors import described
+from sbridge.data.descriptors import described, with_untreated
 from sbridge.data.features import agree, select
 from sbridge.data.names import Labels, as_label, is_group, listing
 from sbridge.data.selection import Covariate, Schema, Selection, qualified
@@ -99,6 +99,8 @@ def open_controlled(
     if schema is None:
         found = [covariate(x, [treated], [own]) for x, own in zip(names, columns, strict=True)]
         found = described(found, selection, descriptors)
+        for i in range(len(by), len(found)):
+            found[i] = with_untreated(found[i], columns[i], controls, treated)
         for i in range(len(by)):
             found[i] = _with_knots(found, columns, i, treated.indices(), controls.indices())
         schema = conditioned(every.schema, found, columns).model_copy(update={"treated": len(by)})
@@ -234,4 +236,5 @@ class Picked(Source):
         return self.source.rebuild(self._unpicked(result))
 
     def _unpicked(self, result: Result) -> Result:
-        return result._replace(blocks=((self.picks[rows], x) for rows, x in result.blocks))
+        blocks = ((self.picks[rows], x) for rows, x in result.blocks)
+        return result._replace(indices=self.picks[result.indices], blocks=blocks)

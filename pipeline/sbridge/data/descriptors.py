@@ -1,16 +1,21 @@
 """Tables of vectors that describe a condition's classes, so that an unseen one can be predicted."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from sbridge.data.conditions import Column, positions
 from sbridge.data.containers import open_source
+from sbridge.data.dataset import Dataset
 from sbridge.data.features import agree, select
-from sbridge.data.names import listing
+from sbridge.data.names import Labels, listing
 from sbridge.data.pairs import unique_keys
 from sbridge.data.selection import Covariate, Selection
 from sbridge.errors import InputError
+
+MOST_VALUES, FEWEST_ROWS = 2**21, 64  # that give a class's mean
 
 
 def described(covariates: Sequence[Covariate], selection: Selection, given: Any) -> list[Covariate]:
@@ -40,3 +45,30 @@ def described(covariates: Sequence[Covariate], selection: Selection, given: Any)
             update=update | {"vectors": tuple(map(tuple, vectors[usable].tolist()))}
         )
     return found
+
+
+def with_untreated(
+    label: Covariate, column: Column, controls: Dataset, treated: Dataset
+) -> Covariate:
+    """The label with the classes that have only controls, each as a blend of the treated ones.
+
+    A class counts by the root of its treated rows, over the squared distance between the controls'
+    means. Large values enter as logarithms, so that no one column decides.
+    """
+    if not isinstance(column, Labels) or label.vectors:
+        return label
+    seen = label.classes or ()
+    if not (new := [x for x in column.present(controls.indices()) if x not in seen]):
+        return label
+    classes, means = (*seen, *new), []
+    most, rng = max(MOST_VALUES // controls.schema.width, FEWEST_ROWS), np.random.default_rng(0)
+    where = positions(column, classes)
+    for k in range(len(classes)):
+        rows = rng.permutation(controls.indices()[where[controls.indices()] == k])[:most]
+        x = replace(controls, keep=np.sort(rows)).whole().values.reshape(len(rows), -1)
+        means.append(np.arcsinh(x).mean(0, float))
+    apart = np.square(np.array(means[len(seen) :])[:, None] - means[: len(seen)]).sum(2)
+    blends = np.sqrt(np.bincount(where[treated.indices()], minlength=len(seen))) / (apart + 1e-30)
+    vectors = np.vstack([np.eye(len(seen)), blends / blends.sum(1, keepdims=True)])
+    update = {"classes": classes, "seen": seen, "vectors": tuple(map(tuple, vectors.tolist()))}
+    return label.model_copy(update=update)
