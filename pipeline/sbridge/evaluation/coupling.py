@@ -11,6 +11,7 @@ from scipy import sparse
 from sbridge.core.direction import Direction
 from sbridge.data.cells import Cells, require_anndata
 from sbridge.data.dataset import Dataset
+from sbridge.evaluation.arms import arms, undealt
 from sbridge.evaluation.fates import in_parts
 from sbridge.evaluation.nearest import Nearest, weights_of
 from sbridge.model.bridge import Bridge
@@ -36,6 +37,17 @@ def coupling(leg: Bridge, source: Dataset, target: Dataset) -> sparse.csr_matrix
     return total.multiply((mass / mass.sum() / total.sum(1).A1)[:, None]).tocsr()
 
 
+def _of_screen(leg: Bridge, controls: Dataset, treated: Dataset) -> sparse.csr_matrix:
+    """Each treatment's columns are a coupling of their own with the controls."""
+    share, entries = weights_of(controls) / weights_of(controls).sum(), []
+    for arm in arms(controls, treated):
+        found = coupling(leg, arm.controls, arm.treated).tocoo()
+        mass = found.data * share[arm.rows].sum()
+        entries.append((mass, arm.rows[found.row], arm.columns[found.col]))
+    mass, *places = map(np.concatenate, zip(*entries, strict=True))
+    return sparse.csr_matrix((mass, places), (controls.rows, treated.rows))
+
+
 def _landings(
     leg: Bridge, direction: Direction, start: Dataset, finish: Dataset
 ) -> Iterator[sparse.csr_matrix]:
@@ -55,11 +67,15 @@ def _landings(
 
 def write_coupling(path: Path, suffix: str, leg: Bridge, source: Dataset, target: Dataset) -> None:
     """For SciPy, or as AnnData with the source's cells in obs and the target's in var."""
+    if leg.problem.schema.treated:
+        found = _of_screen(leg, source := undealt(source), target)
+    else:
+        found = coupling(leg, source, target)
     if suffix == ".npz":
         with path.open("wb") as file:
-            return sparse.save_npz(file, coupling(leg, source, target))
+            return sparse.save_npz(file, found)
     with warnings.catch_warnings(action="ignore"):  # about anndata's coming defaults
-        matrix = require_anndata(f"Writing {path.name}").AnnData(coupling(leg, source, target))
+        matrix = require_anndata(f"Writing {path.name}").AnnData(found)
         matrix.obs_names, matrix.var_names = _names(source), _names(target)
         matrix.write_h5ad(path)
 

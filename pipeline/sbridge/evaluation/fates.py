@@ -1,5 +1,6 @@
 """What rows become: the labels of the real target rows nearest to their translations."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from sbridge.data.names import without
 from sbridge.data.rows import Rows
 from sbridge.data.table_output import write_tables
 from sbridge.errors import InputError
+from sbridge.evaluation.arms import arms, undealt
 from sbridge.evaluation.nearest import Nearest, some, weights_of
 from sbridge.evaluation.samples import MOST_VALUES
 from sbridge.model.bridge import Bridge
@@ -60,29 +62,25 @@ def transitions(
     source, rng = placed.data, numpy_stream(request.seed, "fates")
     (starts, origin), (fates, landing) = labels_of(source, column), labels_of(target, column)
     before, after = _shares(source, origin), _shares(target, landing)
-    if out is None:
+    if (screen := model.problem.schema.treated) or out is None:
         members = (rng.permutation(np.flatnonzero(origin == i)) for i in range(len(starts)))
         chosen = np.sort(np.concatenate([rows[:ROWS_A_LABEL] for rows in members]))
         source, origin = some(source, chosen), origin[chosen]
-    most = min(TARGET_ROWS, max(MOST_VALUES // model.problem.bridged.width, 16))
-    chosen = np.sort(rng.permutation(target.rows)[:most])
-    vote = _Vote(model, some(target, chosen), landing[chosen], len(fates), placed.starts[0])
+    vote = _Vote(model, target, landing, len(fates), placed.starts[0], rng)
     found, weight = vote(source, request), weights_of(source)
     totals = np.zeros((len(starts), len(fates)))
     np.add.at(totals, origin, (weight * found.growth)[:, None] * found.shares)
     growth = totals.sum(1) / np.bincount(origin, weight)
     grows = bool(model.problem.growth) and request.times[0] > model.timeline.times[placed.starts[0]]
     if out is not None:
-        columns = {f"fate_{fate}": x for fate, x in zip(fates, found.shares.T, strict=True)}
+        written, columns = source, _columns(found, fates, grows)
+        if screen:
+            written = undealt(placed.data)
+            columns = _of_screen(model, written, target, fates, landing, request)
         made: dict[str, Any] = {"run": model.run and model.run.location, "labels": column}
-        made |= {
-            "among": target.name,
-            "of": source.name,
-            "draws": request.draws,
-            "seed": request.seed,
-        }
-        names = {"row": source.indices(), **_identity(source, column), column: starts[origin]}
-        _write(out, source, names, columns | ({"growth": found.growth} if grows else {}), made)
+        made |= {"among": target.name, "of": source.name}
+        made |= {"draws": request.draws, "seed": request.seed}
+        _write(out, written, column, columns, made)
     shares, mass = totals / totals.sum(1, keepdims=True), before * growth / (before @ growth)
     same = starts[:, None] == fates
     forced = np.maximum(1 - same @ after / mass, 0)
@@ -123,8 +121,18 @@ def _shares(data: Dataset, codes: np.ndarray) -> np.ndarray:
 class _Vote:
     """Carries rows from fitted time number `start`, and counts the labels around each result."""
 
-    def __init__(self, model: Bridge, target: Dataset, codes: np.ndarray, k: int, start: int):
-        self.model, self._codes, self._k, self._start = model, codes, k, start
+    def __init__(
+        self,
+        model: Bridge,
+        target: Dataset,
+        codes: np.ndarray,
+        k: int,
+        start: int,
+        rng: np.random.Generator,
+    ) -> None:
+        most = min(TARGET_ROWS, max(MOST_VALUES // model.problem.bridged.width, 16))
+        target = some(target, chosen := np.sort(rng.permutation(target.rows)[:most]))
+        self.model, self._codes, self._k, self._start = model, codes[chosen], k, start
         self._nearest = Nearest(model.problem.frame, [target], "target")
         self._weight = weights_of(target)
 
@@ -141,6 +149,30 @@ class _Vote:
                     np.add.at(votes, (voters, self._codes[near]), weight)
                 first += len(voters)
         return Fates(votes / votes.sum(1, keepdims=True), votes.sum(1) / request.draws)
+
+
+def _columns(found: Fates, fates: np.ndarray, grows: bool) -> dict[str, np.ndarray]:
+    columns = {f"fate_{fate}": x for fate, x in zip(fates, found.shares.T, strict=True)}
+    return columns | ({"growth": found.growth} if grows else {})
+
+
+def _of_screen(
+    model: Bridge,
+    controls: Dataset,
+    treated: Dataset,
+    fates: np.ndarray,
+    codes: np.ndarray,
+    request: Request,
+) -> dict[str, np.ndarray]:
+    """Each control's columns under each treatment. They are NaN where its class never had it."""
+    columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(controls.rows, np.nan))
+    rng = numpy_stream(request.seed, "fates of a screen")
+    for arm in arms(controls, treated):
+        vote = _Vote(model, arm.treated, codes[arm.columns], len(fates), 0, rng)
+        found = _columns(vote(arm.controls, request), fates, bool(model.problem.growth))
+        for name, x in found.items():
+            columns[f"{name} ({arm.name})"][arm.rows] = x
+    return columns
 
 
 def in_parts(request: Request) -> Iterator[Request]:
@@ -168,10 +200,12 @@ def _by_sigma(
 def _write(
     out: str,
     source: Dataset,
-    names: Mapping[str, np.ndarray],
+    column: str,
     columns: Mapping[str, np.ndarray],
     made: Mapping[str, Any],
 ) -> None:
+    starts, origin = labels_of(source, column)
+    names = {"row": source.indices(), **_identity(source, column), column: starts[origin]}
     table = pa.table([*names.values(), *columns.values()], names=[*names, *columns])
     with publishing(out, folder=False) as path:
         if suffix_of(out) == ".h5ad":
