@@ -107,6 +107,26 @@ class Frame:
             x.shape, np.float32
         )
 
+    def settled(
+        self,
+        ends: Ends,
+        start: np.ndarray,
+        x: np.ndarray,
+        rng: Generator | None,
+        landmarks: np.ndarray | None,
+    ) -> np.ndarray:
+        """Results x of rows `start`, on the last end's own values.
+
+        Noise in a logarithm would multiply an extreme count, so none passes both the largest that
+        the end has and the row's own.
+        """
+        (first, last), support = map(self.end, ends), self.support(ends[1])
+        x = support.settle(self.loosened(ends, start, x, rng), landmarks)
+        if not last.knee:
+            return x
+        tops = [curve.values[-1] for curve in support.piled.values()]
+        return support.confine(np.minimum(x, np.maximum(tops, start * (last.knee / first.knee))))
+
     def _values(self, end: str, y: np.ndarray) -> np.ndarray:
         space, support = self.end(end), self.support(end)
         x, curved = space.leave(y), np.zeros(y.shape[1:], bool)
@@ -117,7 +137,8 @@ class Frame:
         """The inverse of `between`: exact for an affine column, and by bisection for a curve."""
         source, target = self.source, self.target
         y = (x - a * source.mean - b * target.mean) / (a * source.scale + b * target.scale)
-        if curved := list(target.curves):
+        if target.bent:
+            curved = list(target.curves) or slice(None)
             low, high = np.zeros((2, *y.shape))  # they differ where a stretch has one value
             for step in 2.0 ** np.arange(4, -24, -1):
                 low += np.where(self.between(a, b, low) < x, step, -step)
@@ -137,8 +158,8 @@ class Frame:
         Far past a curve's edge they grow as a logarithm, so that no outlier blinds a score.
         """
         space = self.end(end)
-        scale = (space if space.curves else self.target).scale
-        if space.curves:
+        scale = (space if space.bent else self.target).scale
+        if space.bent:
             x = space.straightened(x)
             over = space.excess((x - space.mean) / scale) * scale
             x = x - over + FAR * np.arcsinh(over / FAR)
@@ -148,6 +169,6 @@ class Frame:
         """About how much of each value makes one unit of the frame."""
         space = self.end(end)
         if not space.curves:
-            return space.scale
+            return space.scale * (space.knee * np.cosh(space.mean) if space.knee else 1)
         below, above = space.leave(np.multiply.outer([-2.0, 2.0], np.ones_like(space.scale)))
         return np.where(above > below, (above - below) / 4, 1.0)

@@ -9,16 +9,60 @@ from threadpoolctl import threadpool_limits
 
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows
+from sbridge.data.selection import Schema
 from sbridge.spaces.frame import Frame
 
-NARROWEST = 200  # values a row
+NARROWEST, FEWEST_GENES = 200, 50  # values a row
 WIDE, WIDE_ROWS = 1024, 10  # past this width the base is diagonal, and a value needs so many rows
+ZEROS, SKEWED = 0.3, 8.0  # a share of all values; and a row's largest over the mean of the others
+SATURATED = 0.25  # of the columns, that reach one top
 FEWEST, MOST = 2, 48  # directions
 
 
 def is_too_wide(shape: tuple[int, ...], rows: int) -> bool:
     enough = shape[0] * (WIDE_ROWS if shape[0] > WIDE else 1)
     return len(shape) == 1 and shape[0] >= NARROWEST and rows < enough
+
+
+def is_counted(schema: Schema, samples: Mapping[str, np.ndarray]) -> bool:
+    """Whether rows are many amounts of one kind, as genes' are: often zero, or skewed counts.
+
+    However many there are, each is mostly chance. Pixels and flags differ, in that they saturate.
+    """
+    genes = schema.rep is not None and schema.columns is not None
+    if len(schema.shape) > 1 or schema.width < (FEWEST_GENES if genes else NARROWEST):
+        return False
+    return all(
+        x.min() >= 0
+        and np.mean(x.max(0) >= 0.98 * x.max()) < SATURATED
+        and (np.mean(x == 0) > ZEROS or (_knee(x) and not (x % 1).any()))
+        for x in samples.values()
+    )
+
+
+def of_counts(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
+    """One scale for all columns, on logarithms where a few would otherwise outweigh the rest."""
+    knees = [_knee(x) for x in samples.values()]
+    spaces = [
+        replace(frame.source, knee=k or _least(x)) if any(knees) else frame.source
+        for k, x in zip(knees, samples.values(), strict=True)
+    ]
+    values = (space.straightened(x) for space, x in zip(spaces, samples.values(), strict=True))
+    means, variances = zip(*((z.mean(0, float), z.var(0, float)) for z in values), strict=True)
+    unit = math.sqrt(np.mean(variances)) or 1.0
+    source, target = (
+        replace(s, mean=m, scale=np.array(unit)) for s, m in zip(spaces, means, strict=True)
+    )
+    return replace(frame, source=source, target=target, unit=unit)
+
+
+def _least(x: np.ndarray) -> float:
+    """About one count, in whatever unit."""
+    return float(np.quantile(x[x > 0], 0.1))
+
+
+def _knee(x: np.ndarray) -> float:
+    return _least(x) if np.median(x.max(1)) > SKEWED * x[x > 0].mean() else 0.0
 
 
 def narrowed(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:

@@ -79,12 +79,11 @@ class Support:
 
     def landmarks(self, results: np.ndarray) -> np.ndarray:
         """The quantiles of a model's results at the knots of `piled`, end to end."""
-        return np.concatenate(
-            [
-                np.quantile(results[column(results, j)], ndtr(curve.scores), method="hazen")
-                for j, curve in self.piled.items()
-            ]
-        )
+        ordered = results.reshape(len(results), -1).T[list(self.piled)]
+        ordered.sort()
+        levels, curves = (np.arange(len(results)) + 0.5) / len(results), self.piled.values()
+        pairs = zip(curves, ordered, strict=True)
+        return np.concatenate([np.interp(ndtr(curve.scores), levels, x) for curve, x in pairs])
 
     def settle(self, x: np.ndarray, landmarks: np.ndarray | None) -> np.ndarray:
         """Results on the end's own values. A fit measures its `landmarks` in its last round."""
