@@ -120,8 +120,6 @@ def table_of(
         source, target = map(rows_at, way)
         first = timeline.times.index(timeline.find(way[0]))
         request = replace(request, times=[timeline.find(way[1])])
-    if out is not None and model.problem.schema.treated:
-        raise InputError("A control has a fate for each treatment. Use translate --condition.")
     for noise in noises:
         model.route.check(replace(request, noise=noise))
     placed = Placed(source, np.broadcast_to(first, source.rows))

@@ -15,7 +15,7 @@ from sbridge.spaces.mismatch import mismatch
 from sbridge.spaces.rules import rules_of
 from sbridge.spaces.space import Space
 from sbridge.spaces.sparse import tempered
-from sbridge.spaces.subspace import is_too_wide, narrowed
+from sbridge.spaces.subspace import is_counted, is_too_wide, narrowed, of_counts
 from sbridge.spaces.support import Support, is_piled
 from sbridge.spaces.survey import Survey
 
@@ -105,8 +105,7 @@ class Columns:
 
     def support(self, narrow: bool, euclidean: bool, other: "Columns") -> Support:
         """Results are mapped by rank in a Euclidean column with a pile, or after a subspace."""
-        plain = narrow and self.survey.sample.condition is None
-        every = tempered(self.weighted, other.weighted) if plain else self.weighted
+        every = tempered(self.weighted, other.weighted) if narrow else self.weighted
         mapped = np.flatnonzero((self.piled | narrow) & euclidean).tolist()
         piled = {j: Curve.fit(every[j], self.knots) for j in mapped}
         rules = rules_of(self.survey.sample.values)
@@ -146,15 +145,18 @@ def choose(
     named = schema.kind in ("table", "embedding") and bool(schema.columns) and schema.rep is None
     # A pair's remainders differ, and noise has none to keep.
     narrow = scale is None and sigma is None and not paired and "source" in ends
-    narrow &= is_too_wide(schema.shape, min(each.rows for each in surveys.values()))
+    samples = {end: each.sample.values for end, each in surveys.items()}
+    if counted := narrow and is_counted(schema, samples):
+        scale = "robust"
+    narrow &= counted or is_too_wide(schema.shape, min(each.rows for each in surveys.values()))
     if scale is None and named and sigma is None:
         scale = "quantiles"
     if scale != "quantiles":
-        euclidean = _euclidean(frame, ends)
+        euclidean = of_counts(frame, samples) if counted else _euclidean(frame, ends)
         scale = scale or ("quantiles" if _unlike(euclidean, ends, named, sigma) else "robust")
     frame = euclidean if scale == "robust" else _ranked(frame, ends)
     if narrow:
-        frame = narrowed(frame, {end: each.sample.values for end, each in surveys.items()})
+        frame = narrowed(frame, samples)
     supports = {
         end: each.support(narrow, scale == "robust", other)
         for (end, each), other in zip(ends.items(), reversed(ends.values()), strict=True)

@@ -79,8 +79,7 @@ def _couplings(model: Bridge, given: Given, out: str) -> None:
     suffix, legs = suffix_of(out), model.legs
     refuse_first(
         {
-            "A coupling needs rows at two ends, with no --control.": model.problem.schema.treated
-            or "source" not in model.problem.inputs,
+            "A coupling needs rows at two ends.": "source" not in model.problem.inputs,
             f"A coupling is no {suffix} file. Use .h5ad, .npz or a folder.": suffix
             and suffix not in MATRICES,
             "A chain has a coupling for each leg. Give a folder as --out, with --format "
