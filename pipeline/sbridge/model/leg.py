@@ -25,6 +25,7 @@ from sbridge.storage.run import Run
 
 MOST_STEPS = 100_000
 FAR = 1.0  # widths of the training range, beyond which a value counts as far outside it
+STRAY = 0.01  # of the values of a row as wide as a cell's genes, that may be so by chance
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,8 @@ class Leg:
             stop = sampling.stops[index]
             moved = frame.between(a, b, frame.lifted(states[index]), rest)
             if stop == 1:
-                moved = frame.loosened(direction.ends, rows.values, moved, ties)
-                moved = frame.support(finish).settle(moved, self._landmarks(finish, request.noise))
+                landmarks = self._landmarks(finish, request.noise)
+                moved = frame.settled(direction.ends, rows.values, moved, ties, landmarks)
             out[:, index] = x if stop == 0 else self._decoded(moved).reshape(-1, *x.shape)
         return out
 
@@ -191,7 +192,7 @@ class Leg:
         inner = given(tensor(inside), direction.clock(b / (a + b))).cpu().numpy()
         slope, bend = frame.slopes(a, b, y)
         change = slope * frame.lifted(inner.reshape(inside.shape))
-        if frame.target.curves:
+        if frame.target.bent:
             change += bend * self.problem.interpolant.eps / 2
         speed, sign = (db * a - da * b) / (a + b) ** 2, direction.order(1, -1)[0]
         return sign * frame.between(da, db, y) + speed * change
@@ -203,4 +204,5 @@ class Leg:
         low, high = (np.array(self.problem.inputs[end][edge]) for edge in ("low", "high"))
         margin = FAR * np.maximum(high - low, self.problem.frame.spreads(end))
         outside = (rows.values < low - margin) | (rows.values > high + margin)
-        return int(outside.any(tuple(range(1, outside.ndim))).sum())
+        stray = STRAY * self.problem.schema.width * (self.problem.frame.basis is not None)
+        return int((outside.sum(tuple(range(1, outside.ndim))) > stray).sum())
