@@ -11,6 +11,17 @@ from sbridge.core.spectral import SpectralBase
 FAINTEST = 0.002  # of the mean variance; a frequency under it is not magnified further
 
 
+class EarlyInterpolant(Interpolant):
+    """For pairs of pictures, which differ by far less than the noise.
+
+    A drift's error is that of its predicted end over 1 - t, so late times would take nearly all
+    of the gradient. But what is restored is settled early, and the mean is predicted at t = 0.
+    """
+
+    def training_times(self, uniform: Tensor) -> Tensor:
+        return super().training_times(uniform**3)
+
+
 def input_shape(shape: tuple[int, ...], sees_origin: bool) -> tuple[int, ...]:
     """The state, the base's guess at the end and perhaps the origin, joined along one axis."""
     first, *rest = shape or (1,)

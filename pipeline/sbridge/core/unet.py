@@ -1,6 +1,7 @@
 """A U-Net for rows (channels, height, width) of any size."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ WIDEST = 4  # multiples of the first level's channels
 ATTENDED = 16 * 16  # a level attends if it has at most this many cells
 DEEP = 2  # blocks a level from which each is normalised, and attention replaces the dense block
 HEAD = 64  # channels
+COINS = 2**22
 
 
 def _zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
@@ -76,7 +78,13 @@ class Level(nn.Module):
     """Blocks on one grid, before and after every coarser level."""
 
     def __init__(
-        self, grid: tuple[int, ...], width: int, multiple: int, depth: int, embedding: int
+        self,
+        grid: tuple[int, ...],
+        width: int,
+        multiple: int,
+        depth: int,
+        embedding: int,
+        dense: bool,
     ) -> None:
         super().__init__()
         channels, deep = width * min(multiple, WIDEST), depth >= DEEP
@@ -90,13 +98,13 @@ class Level(nn.Module):
             return layers
 
         self.before, self.after, self.coarser = blocks(), blocks(), None
-        if max(grid) <= COARSEST and not deep:
+        if max(grid) <= COARSEST and dense and not deep:
             self.before = nn.ModuleList([Dense(channels * math.prod(grid), 8 * width, embedding)])
         if max(grid) > COARSEST:
             wider = width * min(multiple + 1, WIDEST)
             halved = tuple(math.ceil(side / 2) for side in grid)
             self.down = nn.Conv2d(channels, wider, 2, stride=2)
-            self.coarser = Level(halved, width, multiple + 1, depth, embedding)
+            self.coarser = Level(halved, width, multiple + 1, depth, embedding, dense)
             self.up = nn.ConvTranspose2d(wider, channels, 2, stride=2, bias=False)
 
     def forward(self, h: Tensor, embedding: Tensor) -> Tensor:
@@ -115,6 +123,9 @@ class UNet(nn.Module):
 
     The input is several views of one image, stacked as channels. The output is a shift plus a
     gate times each view, so fine detail need not squeeze through the hidden channels.
+
+    With `mirrors`, training flips half the rows along each axis, on the way in and the way out.
+    The network is told which, so it shares what is symmetric and can still tell left from right.
     """
 
     def __init__(
@@ -125,34 +136,45 @@ class UNet(nn.Module):
         width: int,
         depth: int,
         patch: int = 1,
+        dense: bool = True,
+        mirrors: bool = False,
     ) -> None:
         super().__init__()
         self.patch, self.size, embedding = patch, out_shape[0] * patch**2, 2 * width
+        self.axes = 2 * mirrors
         grid = tuple(math.ceil(side / patch) for side in in_shape[1:])
         self.embed = nn.Sequential(
-            nn.Linear(FREQUENCIES + condition_size, embedding),
+            nn.Linear(FREQUENCIES + self.axes + condition_size, embedding),
             nn.SiLU(),
             nn.Linear(embedding, embedding),
             nn.SiLU(),
         )
         self.stem = nn.Conv2d(in_shape[0] * patch**2, width, 3, padding=1, bias=False)
         self.position = nn.Parameter(0.1 * torch.randn(1, width, *grid))
-        self.levels = Level(grid, width, 1, depth, embedding)
+        self.levels = Level(grid, width, 1, depth, embedding, dense)
         self.head = _zeroed(nn.Conv2d(width, (out_shape[0] + in_shape[0]) * patch**2, 3, padding=1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         features = torch.cos(math.pi * t[:, None] * torch.arange(FREQUENCIES, device=t.device))
-        embedding = self.embed(
-            features if condition is None else torch.cat([features, condition], 1)
-        )
-        cells = F.pixel_unshuffle(_padded(x, self.patch), self.patch)
+        # The last digits of a time are as good as a coin, and the same on any number of ranks.
+        coins = (t[:, None] * COINS).long() >> torch.arange(self.axes, device=t.device) & 1
+        told = [features, coins * self.training, *([] if condition is None else [condition])]
+        embedding, flips = self.embed(torch.cat(told, 1)), coins.bool().T if self.training else ()
+        cells = F.pixel_unshuffle(_padded(_mirrored(x, flips), self.patch), self.patch)
         h = self.stem(cells)
         out = self.head(_normalised(self.levels(h + self.position.to(h.dtype), embedding)))
         shift, *gates = out.split(self.size, 1)
         for gate, view in zip(gates, cells.split(self.size, 1), strict=True):
             shift = torch.addcmul(shift, gate, view)
-        return F.pixel_shuffle(shift, self.patch)[..., : x.shape[2], : x.shape[3]]
+        return _mirrored(F.pixel_shuffle(shift, self.patch)[..., : x.shape[2], : x.shape[3]], flips)
+
+
+def _mirrored(x: Tensor, flips: Iterable[Tensor]) -> Tensor:
+    """`flips` marks the rows (n,) to mirror across, and then those to mirror down."""
+    for axis, rows in enumerate(flips):
+        x = torch.where(rows[:, None, None, None], x.flip(-1 - axis), x)
+    return x
 
 
 def _padded(x: Tensor, multiple: int) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 from sbridge.data.dataset import Dataset
 from sbridge.engine.hardware import Hardware
 from sbridge.engine.ingest import block_count, blocks_of, home_of
+from sbridge.engine.model import Arrays
 from sbridge.methods.lessons import Generation
 from sbridge.plan.problem import Problem
 from sbridge.spaces.choice import PLAIN
@@ -18,6 +19,7 @@ from sbridge.storage.run import Run
 from sbridge.storage.shards import DamagedShard
 
 PIXELS = {"pixels-source": "source", "pixels-target": "target"}  # kinds of generation, and ends
+PREVIEWED_PIXELS = 2**17  # of each kind of row, since decoding is dear
 
 
 def ingest_latents(
@@ -55,3 +57,17 @@ def encode_block(
     z = problem.latent.encode(arrays["x"], hardware.device, hardware.precision)
     arrays["x"] = problem.frame.end(end).enter(z).astype(np.float32)
     return run.shards.write(*home_of(end, index, generation.shards - 1), arrays, {})
+
+
+def in_pixels(preview: Arrays, problem: Problem, hardware: Hardware) -> Arrays:
+    """A preview's arrays (..., rows, *shape) as pictures. Of latents, the first few are decoded."""
+    if problem.latent is None:
+        return preview
+    shape, found = problem.schema.shape, {}
+    count = min(max(PREVIEWED_PIXELS // (shape[1] * shape[2]), 1), 10)
+    for name, z in preview.items():
+        few = z[..., :count, :, :, :]
+        flat = few.reshape(-1, *z.shape[-3:])
+        x = problem.latent.decode(flat, shape[0], hardware.device, hardware.precision)
+        found[name] = x.reshape(*few.shape[:-3], *shape)
+    return found

@@ -79,6 +79,7 @@ class Sampler:
 
     One that `mixes` both drifts takes any level of noise, and the rest take only none. Without
     a path, there are no times between the ends. `effort` multiplies the default steps on vectors.
+    `restoring` replaces `own` between pairs of pictures.
     """
 
     own: Walk
@@ -89,6 +90,7 @@ class Sampler:
     both_ways: bool = False
     effort: int = 1
     reads: tuple[str, ...] = ()
+    restoring: Walk | None = None
 
     def __call__(self, journey: Journey) -> States:
         return (self.own if journey.sampling.noise == 1 else self.other)(journey)
@@ -180,7 +182,8 @@ def _ddib(j: Journey) -> States:
 
 _generate, _edit = (partial(_denoised, edit=edit) for edit in (False, True))
 HEUN = Sampler(_heun, _mixed, mixes=True)
-HEUN_GIVEN_ORIGIN = Sampler(_heun, _hybrid)
+# A few of Heun's steps add the base's noise everywhere, and leave speckle on flat parts.
+HEUN_GIVEN_ORIGIN = Sampler(_heun, _hybrid, restoring=_posterior)
 # Its steps are of first order, and each leaves out some variance.
 POSTERIOR = Sampler(_posterior, _mixed, mixes=True, effort=20)
 HYBRID = Sampler(_hybrid, _hybrid)

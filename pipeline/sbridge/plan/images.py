@@ -74,7 +74,7 @@ def unpaired_sigma(recipe: Recipe, schema: Schema, detail: float, ends: int) -> 
 
 
 def for_images(
-    given: Recipe, method: Method, schema: Schema, n: int, detail: float
+    given: Recipe, method: Method, schema: Schema, n: int, detail: float, ends: int = 2
 ) -> dict[str, Any]:
     preset = given.preset or "cpu"
     spectral = given.asked().get("network.spectral", _suits_spectrum(given, schema, detail))
