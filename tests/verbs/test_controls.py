@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import sbridge
 from sbridge.errors import InputError
@@ -100,3 +101,33 @@ def test_descriptors_predict_an_unseen_drug(untrained, tmp_path, caplog):
     assert "never saw t" in caplog.text
     with pytest.raises(InputError, match="no whole row for p"):
         sbridge.fit(table, descriptors=drugs[1:], **options)
+
+
+def test_each_control_has_a_fate_and_a_coupling_under_each_treatment(model, screen, tmp_path):
+    table = screen.assign(side=np.where(screen.x > 1, "high", "low"))
+    sbridge.evaluate(model, table, labels="side", fates=tmp_path / "f.csv", draws=2, rows=20)
+    fates = pd.read_csv(tmp_path / "f.csv")
+    assert fates.row.tolist() == [*range(200)]
+    for (drug, dose), effect in EFFECTS.items():
+        high = fates[f"fate_high ({drug},{dose})"] > 0.5
+        assert np.mean(high == (screen.x[:200] + effect > 1)) > 0.9
+    sbridge.export(model, tmp_path / "c.npz", source=screen)
+    blocks = np.split(sparse.load_npz(tmp_path / "c.npz").toarray(), 4, axis=1)
+    for block, x, effect in zip(
+        blocks, screen.x[200:].to_numpy().reshape(4, -1), EFFECTS.values(), strict=True
+    ):
+        assert block.sum(1) == pytest.approx(1 / 200) and block.sum(0).min() > 0
+        assert abs(200 * block @ x - screen.x[:200] - effect).mean() < 0.3
+
+
+def test_a_class_with_only_controls_responds_as_those_like_it(untrained, caplog):
+    places, effects = {"a": 0, "b": 12, "new": 10}, {"a": -2, "b": 3}
+    groups = [({"line": k, "drug": "none"}, x) for k, x in places.items()]
+    table = cells(
+        [*groups, *(({"line": k, "drug": "p"}, places[k] + x) for k, x in effects.items())]
+    )
+    model = sbridge.fit(table, by="drug", control="none", within="line", sigma=0.1, **untrained)
+    assert shift(model, table[:200], condition="p") == pytest.approx(-2, abs=0.3)
+    assert "never saw" not in caplog.text
+    assert shift(model, table[400:600], condition="p") == pytest.approx(2.8, abs=0.4)
+    assert "never saw new" in caplog.text
