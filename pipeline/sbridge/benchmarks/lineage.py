@@ -55,7 +55,16 @@ def _tools(cells: Any, folder: Path, seed: int, options: Options) -> Iterator[Ro
         fit = ["fit", data, "--rep=X_spring", "--by=day", f"--seed={seed}", "--mlflow=off"]
         cost = cost_of(
             [*SBRIDGE, *fit, "--run", run, *more, *settings],
-            [*SBRIDGE, "evaluate", run, "--labels=type", "--fates", out, "--rows=10"],
+            [
+                *SBRIDGE,
+                "evaluate",
+                run,
+                "--labels=type",
+                "--fates",
+                out,
+                "--rows=10",
+                "--draws=100",
+            ],
         )
         fates = np.column_stack(pyarrow.csv.read_csv(out).select(FATES).columns)
         yield {"method": name, **_scores(fates[known], truth[known]), **cost}
