@@ -1,9 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
+from support.fits import TINY
 
+import sbridge
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
 from sbridge.spaces.choice import choose
+from sbridge.spaces.sparse import tempered
 from sbridge.spaces.survey import Spread, Survey
 
 RATES = np.random.default_rng(0).uniform(0.2, 1, 400)
@@ -48,3 +52,47 @@ def test_a_small_push_lifts_few_zeros(genes):
     x, result = genes
     assert (result(0.1) - result(0))[:, 40:].mean() == pytest.approx(0.1, rel=0.5)
     assert np.mean(result(0.1)[:, 40:][x[:, 40:] == 0] == 0) > 0.85
+
+
+def test_a_dense_column_that_only_moved_keeps_its_shape():
+    rng = np.random.default_rng(0)
+    theirs, ours = np.sort(rng.normal(size=(2, 300, 100)))
+    ours[:20] = np.exp(ours[:20])
+    found = tempered(ours + 5, theirs)
+    assert found.mean(1) == pytest.approx(ours.mean(1) + 5)
+    assert (found - theirs)[20:].var(1).mean() < 0.1 * (ours - theirs)[20:].var(1).mean()
+    assert (found - ours)[:20].var(1).mean() < 0.2 * (theirs - ours)[:20].var(1).mean()
+
+
+def test_skewed_counts_come_back_as_counts_even_from_many_rows():
+    rng = np.random.default_rng(0)
+    rates = np.exp(2 * rng.normal(size=200) - 1.5)
+    x, y, new, real = (
+        rng.poisson(rates * np.where(np.arange(200) < 20, by, 1) * rng.gamma(4, 1 / 4, (400, 1)))
+        for by in (1, 3, 1, 3)
+    )
+    new[0, 50] = 5000
+    model = sbridge.fit(x, y, rounds=2, set=TINY)
+    moved = model.translate(new)
+    assert model.problem.frame.target.knee == 1 and moved.max() <= 5000
+    assert moved.min() == 0 and (moved % 1 == 0).all()
+    assert np.mean(moved == 0) == pytest.approx(np.mean(real == 0), abs=0.01)
+    assert moved[:, :20].sum() == pytest.approx(real[:, :20].sum(), rel=0.1)
+    assert np.median(moved.var(0) / real.var(0).clip(1e-9)) == pytest.approx(1, abs=0.1)
+    halfway = model.translate(new[1:], time=0.5)
+    assert np.isfinite(model.drift(halfway, 0.5)).all()
+
+
+def test_genes_under_each_treatment_take_its_own_values():
+    rng, gains = np.random.default_rng(0), {"none": 1, "up": 4, "idle": 1}
+    drug = np.repeat([*gains], [200, 60, 240])
+    gain = np.array([gains[each] for each in drug])[:, None]
+    table = (
+        pd.DataFrame(rng.poisson(RATES * np.where(np.arange(400) < 40, gain, 1)))
+        .rename(columns="g{}".format)
+        .assign(drug=drug)
+    )
+    model = sbridge.fit(table, by="drug", control="none", rounds=2, set=TINY)
+    for name in ("up", "idle"):
+        moved = model.translate(table[:200], condition=name).iloc[:, :40].to_numpy()
+        assert moved.mean() == pytest.approx(gains[name] * RATES[:40].mean(), rel=0.2)

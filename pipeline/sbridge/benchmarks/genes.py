@@ -1,7 +1,7 @@
 """Expression in and out: blood cells under interferon (Kang et al. 2018), and simulated counts.
 
 The folder has kang.h5ad, from `data/pbmc_stim.RData` of github.com/immunogenomics/harmony, with a
-log-normalised X, and condition (ctrl or stim) and cell_type in obs.
+log-normalised X, a counts layer, and condition (ctrl or stim) and cell_type in obs.
 """
 
 import tempfile
@@ -24,30 +24,44 @@ CHANGED, BLOCK = 0.1, 1000  # the share of simulated genes that respond; and cel
 
 
 def genes(options: Options) -> Iterator[Row]:
-    """Unseen cells, then each type with a fit that never saw it, then null genes."""
+    """Unseen cells, then each type with a fit that has only its controls, then null genes."""
     cells = require_anndata("This benchmark").read_h5ad(options.path("kang's folder") / "kang.h5ad")
     cells = cells[:, np.sort(np.argsort(-cells.X.toarray().var(0))[:GENES])].copy()
-    kind, after = cells.obs["cell_type"].to_numpy(), (cells.obs["condition"] == "stim").to_numpy()
+    counts, kind = cells.copy(), cells.obs["cell_type"].to_numpy()
+    counts.X, after = cells.layers["counts"], (cells.obs["condition"] == "stim").to_numpy()
     common = [
         k for k in np.unique(kind) if min(np.bincount(after[kind == k], minlength=2)) >= FEWEST
     ]
     for seed in options.seeds:
-        unseen = np.random.default_rng(seed).random(len(kind)) > TRAINED
-        tasks = {"30% of cells": (~unseen, unseen)}
-        tasks |= {k: (kind != k, kind == k) for k in common[: 1 if options.quick else None]}
-        for name, (train, test) in tasks.items():
-            ends = [cells[rows & side] for rows in (train, test) for side in (~after, after)]
-            yield {"held out": name, "seed": seed, **_predicted(*ends, seed=seed, **options.fit)}
+        unseen, settings = np.random.default_rng(seed).random(len(kind)) > TRAINED, {"seed": seed}
+        for name, data in {"30% of cells": cells, "30% of counts": counts}.items():
+            found = _predicted(data[~unseen], data[unseen], **settings, **options.fit)
+            yield {"held out": name, "seed": seed, **found}
+        for k in common[: 1 if options.quick else None]:
+            train, test = cells[~(after & (kind == k))], cells[kind == k]
+            found = _predicted(train, test, within="cell_type", **settings, **options.fit)
+            yield {"held out": k, "seed": seed, **found}
         yield {"held out": "simulated cells", "seed": seed, **_null_genes(seed, options)}
 
 
-def _predicted(source: Any, target: Any, start: Any, goal: Any, **settings: Any) -> Row:
-    """The effect is the correlation of the predicted with the real mean change."""
+def _predicted(train: Any, test: Any, **settings: Any) -> Row:
+    """The effect is the correlation of the predicted with the real mean change.
+
+    A mean shift is from all controls, or from those of the `alike` types that were stimulated.
+    """
     began = time.process_time()
-    moved = fit(source, target, **settings).translate(start)
-    first, last, x, real, y = (each.X.toarray() for each in (source, target, start, goal, moved))
-    change = real.mean(0) - x.mean(0)
-    changes = {"": y.mean(0) - x.mean(0), "_mean_shift": last.mean(0) - first.mean(0)}
+    (source, target), (start, goal) = (
+        [cells[cells.obs["condition"] == name] for name in ("ctrl", "stim")]
+        for cells in (train, test)
+    )
+    model = fit(train, by="condition", control="ctrl", **settings)
+    moved = model.translate(start, condition="stim")
+    alike = source[source.obs["cell_type"].isin(target.obs["cell_type"])]
+    x, real, y = (each.X.toarray() for each in (start, goal, moved))
+    change, changes = real.mean(0) - x.mean(0), {"": y.mean(0) - x.mean(0)}
+    for name, first in {"_mean_shift": source, "_alike_shift": alike}.items():
+        changes[name] = target.X.toarray().mean(0) - first.X.toarray().mean(0)
+    varied = real.var(0) > 0
     return {
         **{f"effect{name}": np.corrcoef(each, change)[0, 1] for name, each in changes.items()},
         **{f"error{name}": float(np.square(each - change).sum()) for name, each in changes.items()},
@@ -55,6 +69,7 @@ def _predicted(source: Any, target: Any, start: Any, goal: Any, **settings: Any)
         "zeros_%": 100 * np.mean(y == 0),
         "real_zeros_%": 100 * np.mean(real == 0),
         "variance_over_real": float(y.var(0).sum() / real.var(0).sum()),
+        "of_median_gene": float(np.median(y.var(0)[varied] / real.var(0)[varied])),
         "cpu_seconds": time.process_time() - began,
     }
 
@@ -76,7 +91,7 @@ def _null_genes(seed: int, options: Options) -> Row:
         _counts(1000, GENES, 0.5, i in (1, 3), 5 * seed + i) for i in range(5)
     )
     moved, found = fit(source, target, seed=seed, **options.fit).translate(start), Row()
-    for name, cells in {"": moved, "_real": real}.items():
+    for name, cells in {"": moved, "_real": real, "_unchanged": start}.items():
         called = mannwhitneyu(cells.X.toarray(), controls.X.toarray()).pvalue < 0.05
         changed, null = np.split(called, [int(CHANGED * GENES)])
         found |= {f"null_called{name}_%": 100 * null.mean(), f"found{name}_%": 100 * changed.mean()}

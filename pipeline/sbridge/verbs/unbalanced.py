@@ -31,7 +31,8 @@ def growth_between(ends: Mapping[str, Dataset], recipe: Recipe) -> Growth:
     low, high = np.quantile(growth(source), [0.05, 0.95])
     note = f"Growth runs from {low:.2g} to {high:.2g} in nine source rows of ten."
     if np.ptp(growth.factors) < 1e-9:
-        note = "Moves explain the target without growth, so mass is conserved."
+        note = "The rows show no clear growth, so mass is conserved. "
+        note += "A higher --set unbalanced asks for less evidence."
     ends["source"].notes.append(note)
     return growth
 
