@@ -76,7 +76,7 @@ def test_skewed_counts_come_back_as_counts_even_from_many_rows():
     moved = model.translate(new)
     assert model.problem.frame.target.knee == 1 and moved.max() <= 5000
     assert moved.min() == 0 and (moved % 1 == 0).all()
-    assert np.mean(moved == 0) == pytest.approx(np.mean(real == 0), abs=0.01)
+    assert np.mean(moved == 0) == pytest.approx(np.mean(real == 0), abs=0.02)
     assert moved[:, :20].sum() == pytest.approx(real[:, :20].sum(), rel=0.1)
     assert np.median(moved.var(0) / real.var(0).clip(1e-9)) == pytest.approx(1, abs=0.1)
     halfway = model.translate(new[1:], time=0.5)

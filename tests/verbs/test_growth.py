@@ -196,6 +196,17 @@ def test_a_change_of_shape_or_of_sample_is_no_growth():
         assert learned(x, y) == pytest.approx(1)
 
 
+def test_types_of_counts_grow_whatever_a_few_large_genes_do(untrained, tmp_path):
+    rng, (before, after) = np.random.default_rng(0), (types(day)[1] for day in (0, 2))
+    rates = np.exp(rng.normal(-1, 1, (3, 200)))
+    x, y = (
+        np.c_[rng.poisson(rates[kind]), rng.geometric(0.002, (600, 20))] for kind in (before, after)
+    )
+    sbridge.export(sbridge.fit(x, y, unbalanced=True, **untrained), tmp_path / "model")
+    growth = sbridge.load(tmp_path / "model").growth(x)
+    assert by_type(growth, before) == pytest.approx(TRUTH, rel=0.15)
+
+
 def test_an_unbalanced_fit_resumes_to_the_same_bits(tmp_path):
     ends, options = (types(0)[0], types(2)[0]), {"unbalanced": True, "set": SETTINGS}
     with after_rounds(None, crash), pytest.raises(Crash):

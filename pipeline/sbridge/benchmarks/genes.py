@@ -69,6 +69,7 @@ def _predicted(train: Any, test: Any, **settings: Any) -> Row:
         "zeros_%": 100 * np.mean(y == 0),
         "real_zeros_%": 100 * np.mean(real == 0),
         "variance_over_real": float(y.var(0).sum() / real.var(0).sum()),
+        "of_trained_cells": float(target.X.toarray().var(0).sum() / real.var(0).sum()),
         "of_median_gene": float(np.median(y.var(0)[varied] / real.var(0)[varied])),
         "cpu_seconds": time.process_time() - began,
     }

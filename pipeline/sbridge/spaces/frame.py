@@ -103,9 +103,9 @@ class Frame:
         if self.basis is None or rng is None:
             return x
         first, last = map(self.support, ends)
-        return x - np.where(start <= first.low, last.heights, first.whole) * rng.random(
-            x.shape, np.float32
-        )
+        even = np.arange(len(x), dtype=np.float32) + rng.random((x.shape[1], 1), np.float32)
+        draws = rng.permuted(even, axis=1, out=even).T / len(x)  # stratified, to steady the means
+        return x - np.where(start <= first.low, last.heights, first.whole) * draws
 
     def settled(
         self,

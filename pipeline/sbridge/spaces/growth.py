@@ -4,8 +4,8 @@ The bridge then runs from the grown source, so training sees only weighted rows.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -30,7 +30,8 @@ FEWEST = 30  # rows of a condition at each end, for its parts to grow apart
 class Growth:
     """A row's growth is the mean of `factors[c]` by its shares in the parts.
 
-    c is the nearest of `keys` to its condition, in units of `spreads`.
+    c is the nearest of `keys` to its condition, in units of `spreads`. With a `knee`, the parts are
+    those of counts' logarithms.
     """
 
     low: np.ndarray
@@ -40,6 +41,7 @@ class Growth:
     keys: np.ndarray
     spreads: np.ndarray
     factors: np.ndarray
+    knee: np.ndarray = field(default_factory=lambda: np.array(0.0))
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """NaN for an incomplete row."""
@@ -73,7 +75,7 @@ class Growth:
         return cls(**{name: unpacked(x) for name, x in stored.items()})
 
     def _members(self, rows: Rows) -> np.ndarray:
-        x = _flat(rows).clip(self.low, self.high) - self.low
+        x = _flat(rows, float(self.knee)).clip(self.low, self.high) - self.low
         return np.asarray(softmax(x @ self.slopes + self.offsets, 1))
 
     def _groups(self, rows: Rows) -> np.ndarray:
@@ -83,12 +85,14 @@ class Growth:
         return np.asarray(KDTree(self.keys / self.spreads).query(given / self.spreads)[1][which])
 
 
-def settle(source: Rows, target: Rows, freedom: float, labelled: bool) -> Growth:
+def settle(
+    source: Rows, target: Rows, freedom: float, labelled: bool, knees: Sequence[float] = (0, 0)
+) -> Growth:
     """From shuffled rows of each end. A condition grows as its share does, and its parts within."""
     from sklearn.utils.extmath import randomized_svd
 
     with threadpool_limits(1):
-        (x, low, high), (y, floor, _) = _clipped(source), _clipped(target)
+        (x, low, high), (y, floor, _) = map(_clipped, map(_flat, (source, target), knees))
         ours, theirs = _units(x, y)
         both = np.vstack([_centred(x[:ENOUGH]) / ours, _centred(y[:ENOUGH]) / theirs])
         axes = randomized_svd(both, min(max(AXES), *both.shape), random_state=0)[2].T / both.std()
@@ -102,7 +106,16 @@ def settle(source: Rows, target: Rows, freedom: float, labelled: bool) -> Growth
         x, y, ours, centre = (each[..., : len(slopes)] for each in (x, y, ours, centre))
         keys, spreads = _keys(source.condition, labelled)
         members, factors = softmax(x @ slopes + offsets, 1), np.ones((len(keys), len(offsets)))
-        growth = Growth(low, high, ours @ slopes, offsets - centre @ slopes, keys, spreads, factors)
+        growth = Growth(
+            low,
+            high,
+            ours @ slopes,
+            offsets - centre @ slopes,
+            keys,
+            spreads,
+            factors,
+            np.array(knees[0]),
+        )
         first, last = growth._groups(source), growth._groups(target)
         for group, own in enumerate(factors):
             i, j = first == group, last == group
@@ -113,8 +126,9 @@ def settle(source: Rows, target: Rows, freedom: float, labelled: bool) -> Growth
     return growth
 
 
-def _flat(rows: Rows) -> np.ndarray:
-    return rows.values.reshape(len(rows), -1).astype(np.float64)
+def _flat(rows: Rows, knee: float) -> np.ndarray:
+    x = rows.values.reshape(len(rows), -1).astype(np.float64)
+    return np.arcsinh(x / knee) if knee else x
 
 
 def _centred(x: np.ndarray) -> np.ndarray:
@@ -126,9 +140,9 @@ def _mass(rows: Rows) -> np.ndarray:
     return np.asarray(weight / weight.sum())
 
 
-def _clipped(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _clipped(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values without their outliers, from the lower bound; and both bounds."""
-    x, few = _flat(rows), math.ceil(CLIPPED * len(rows))
+    few = math.ceil(CLIPPED * len(x))
     low, high = np.sort(x, 0)[[few, -1 - few]]
     return x.clip(low, high) - low, low, high
 

@@ -29,24 +29,25 @@ def is_counted(schema: Schema, samples: Mapping[str, np.ndarray]) -> bool:
 
     However many there are, each is mostly chance. Pixels and flags differ, in that they saturate.
     """
-    genes = schema.rep is not None and schema.columns is not None
-    if len(schema.shape) > 1 or schema.width < (FEWEST_GENES if genes else NARROWEST):
+    if len(schema.shape) > 1 or schema.width < (FEWEST_GENES if schema.rep else NARROWEST):
         return False
     return all(
         x.min() >= 0
         and np.mean(x.max(0) >= 0.98 * x.max()) < SATURATED
-        and (np.mean(x == 0) > ZEROS or (_knee(x) and not (x % 1).any()))
+        and (np.mean(x == 0) > ZEROS or (_is_skewed(x) and _is_whole(x)))
         for x in samples.values()
     )
 
 
+def knees_of(samples: Mapping[str, np.ndarray]) -> list[float]:
+    """About one count in each end's unit, or 0 if amounts seem to be logarithms already."""
+    raw = any(_is_skewed(x) or _is_whole(x) for x in samples.values())
+    return [raw * float(np.quantile(x[x > 0], 0.1)) for x in samples.values()]
+
+
 def of_counts(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
-    """One scale for all columns, on logarithms where a few would otherwise outweigh the rest."""
-    knees = [_knee(x) for x in samples.values()]
-    spaces = [
-        replace(frame.source, knee=k or _least(x)) if any(knees) else frame.source
-        for k, x in zip(knees, samples.values(), strict=True)
-    ]
+    """One scale for the logarithms of all columns."""
+    spaces = [replace(frame.source, knee=knee) for knee in knees_of(samples)]
     values = (space.straightened(x) for space, x in zip(spaces, samples.values(), strict=True))
     means, variances = zip(*((z.mean(0, float), z.var(0, float)) for z in values), strict=True)
     unit = math.sqrt(np.mean(variances)) or 1.0
@@ -56,13 +57,12 @@ def of_counts(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
     return replace(frame, source=source, target=target, unit=unit)
 
 
-def _least(x: np.ndarray) -> float:
-    """About one count, in whatever unit."""
-    return float(np.quantile(x[x > 0], 0.1))
+def _is_skewed(x: np.ndarray) -> bool:
+    return bool(np.median(x.max(1)) > SKEWED * x[x > 0].mean())
 
 
-def _knee(x: np.ndarray) -> float:
-    return _least(x) if np.median(x.max(1)) > SKEWED * x[x > 0].mean() else 0.0
+def _is_whole(x: np.ndarray) -> bool:
+    return bool((x == np.rint(x)).all())
 
 
 def narrowed(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:

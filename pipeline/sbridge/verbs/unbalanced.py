@@ -12,6 +12,7 @@ from sbridge.errors import refuse_first
 from sbridge.methods.recipe import Recipe
 from sbridge.methods.table import method_named
 from sbridge.spaces.growth import Growth, settle
+from sbridge.spaces.subspace import is_counted, knees_of
 
 MOST_ROWS, MOST_VALUES, FEWEST_ROWS = 2**16, 2**23, 256
 
@@ -26,8 +27,10 @@ def growth_between(ends: Mapping[str, Dataset], recipe: Recipe) -> Growth:
         }
     )
     source, target = (_trained(recipe, end, data) for end, data in ends.items())
-    labelled = ends["source"].schema.classes is not None
-    growth = settle(source, target, recipe.unbalanced, labelled).scaled(ends["source"])
+    schema, samples = ends["source"].schema, {"source": source.values, "target": target.values}
+    knees = knees_of(samples) if is_counted(schema, samples) else [0.0, 0.0]
+    growth = settle(source, target, recipe.unbalanced, schema.classes is not None, knees)
+    growth = growth.scaled(ends["source"])
     low, high = np.quantile(growth(source), [0.05, 0.95])
     note = f"Growth runs from {low:.2g} to {high:.2g} in nine source rows of ten."
     if np.ptp(growth.factors) < 1e-9:
