@@ -120,7 +120,7 @@ def test_each_control_has_a_fate_and_a_coupling_under_each_treatment(model, scre
         assert abs(200 * block @ x - screen.x[:200] - effect).mean() < 0.3
 
 
-def test_a_class_with_only_controls_responds_as_those_like_it(untrained, caplog):
+def test_a_class_with_only_controls_responds_as_those_like_it(untrained, caplog, tmp_path):
     places, effects = {"a": 0, "b": 12, "new": 10}, {"a": -2, "b": 3}
     groups = [({"line": k, "drug": "none"}, x) for k, x in places.items()]
     table = cells(
@@ -131,3 +131,6 @@ def test_a_class_with_only_controls_responds_as_those_like_it(untrained, caplog)
     assert "never saw" not in caplog.text
     assert shift(model, table[400:600], condition="p") == pytest.approx(2.8, abs=0.4)
     assert "never saw new" in caplog.text
+    sbridge.export(model, tmp_path / "c.npz", source=table)
+    mass = sparse.load_npz(tmp_path / "c.npz").toarray().reshape(3, 200, 2, 200).sum((1, 3))
+    assert 3 * mass == pytest.approx(np.eye(3, 2))

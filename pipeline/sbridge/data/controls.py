@@ -107,7 +107,7 @@ def open_controlled(
     treated.schema = schema
     attach(treated, columns)
     controls.notes.append(f"{controls.name}: {controls.rows} rows, dealt to every treatment")
-    dealt = replace(controls, source=Picked(source, picks), schema=schema, keep=None)
+    dealt = replace(controls, source=Picked(controls, picks), schema=schema, keep=None)
     dealt.condition = np.asarray(treated.condition)[rows]
     if controls.weight is not None and treated.weight is not None:
         weight = controls.weight[picks] * treated.weight[rows]
@@ -207,9 +207,10 @@ def _assign(
 
 
 class Picked(Source):
-    """Rows of another source, some more than once."""
+    """Rows from `among` a dataset's, by their places in its source, some more than once."""
 
-    def __init__(self, source: Source, picks: np.ndarray) -> None:
+    def __init__(self, among: Dataset, picks: np.ndarray) -> None:
+        self.among, source = among, among.source
         self.source, self.picks, self.rows = source, picks, len(picks)
         self.name, self.schema, self.dtype = source.name, source.schema, source.dtype
 

@@ -11,7 +11,7 @@ from sbridge.data.controls import Picked
 from sbridge.data.covariates import encode
 from sbridge.data.dataset import Dataset
 from sbridge.errors import InputError
-from sbridge.evaluation.nearest import some, weights_of
+from sbridge.evaluation.nearest import some
 
 MOST_TREATMENTS = 200
 
@@ -28,13 +28,7 @@ class Arm(NamedTuple):
 
 def undealt(dealt: Dataset) -> Dataset:
     """Each control once, in its own input, and with no condition."""
-    picked = cast(Picked, dealt.source)
-    counts, totals = (
-        np.bincount(picked.picks, x, picked.source.rows) for x in (None, weights_of(dealt))
-    )
-    weight = None if dealt.weight is None else totals / counts.clip(1)
-    keep = np.flatnonzero(counts)
-    return replace(dealt, source=picked.source, keep=keep, weight=weight, condition=None)
+    return replace(cast(Picked, dealt.source).among, schema=dealt.schema)
 
 
 def arms(controls: Dataset, treated: Dataset) -> Iterator[Arm]:

@@ -157,9 +157,8 @@ def _without_growth(source: Sample, target: Sample, parts: Parts) -> float:
     back = _stretch(goal.covariance, start.covariance)
     x = np.vstack([source.x, (target.x - goal.means) @ back + start.means])
     both = Sample(x, np.r_[source.weight, target.weight])
-    return float(
-        refined(both, parts.explain(both)[1])[0] + target.size * np.linalg.slogdet(back)[1]
-    )
+    fit = refined(both, parts.explain(both)[1])[0]
+    return float(fit + target.size * np.linalg.slogdet(back)[1])
 
 
 def _shared(source: Sample, target: Sample, start: Parts, own: bool) -> tuple[float, list[Parts]]:

@@ -51,17 +51,14 @@ def common_shift(source: Parts, target: Parts) -> np.ndarray:
             nearness = 1 / (1 + np.square(steps - shift).sum(2))
             links = nearness**3 * np.outer(ours, theirs)
             on, back = links.sum(1, keepdims=True), links.sum(0)
-            cost = (
-                NEARER * np.log1p(shift @ shift) - ours @ np.log(on[:, 0]) - theirs @ np.log(back)
-            )
+            cost = -ours @ np.log(on[:, 0]) - theirs @ np.log(back)
             links *= nearness * (ours[:, None] / on + theirs / back)
             shift = np.tensordot(links, steps, 2) / links.sum()
-        return cost, NEAR * shift
+        return cost + NEARER * np.log1p(shift @ shift), NEAR * shift
 
     starts = steps[np.ix_(ours.argsort()[-TRIED:], theirs.argsort()[-TRIED:])]
-    return min(map(tried, [0 * steps[0, 0], *np.concatenate(starts)]), key=lambda found: found[0])[
-        1
-    ]
+    found = map(tried, [0 * steps[0, 0], *np.concatenate(starts)])
+    return min(found, key=lambda each: each[0])[1]
 
 
 def matched(

@@ -95,7 +95,9 @@ def settle(
         (x, low, high), (y, floor, _) = map(_clipped, map(_flat, (source, target), knees))
         ours, theirs = _units(x, y)
         both = np.vstack([_centred(x[:ENOUGH]) / ours, _centred(y[:ENOUGH]) / theirs])
-        axes = randomized_svd(both, min(max(AXES), *both.shape), random_state=0)[2].T / both.std()
+        axes = randomized_svd(both, min(max(AXES), *both.shape), random_state=0)[2].T / (
+            both.std() or 1
+        )
         ours, theirs = axes / ours[:, None], axes / theirs[:, None]
         centre = x.mean(0) @ ours
         x, y = x @ ours - centre, y @ theirs + (floor @ theirs - low @ ours) - centre
