@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,6 +65,9 @@ class Drift(nn.Module, ABC):
         """
         given = self.given(condition, (x if origin is None else origin).flatten(1))
         return given(x.flatten(1), t[:, None]).view_as(x)
+
+    def grow(self, state: Mapping[str, Tensor]) -> None:
+        """Add any parts of a stored state that a new drift lacks."""
 
     def size(self) -> Tensor:
         """The variance of the data that the network's output is scaled to."""

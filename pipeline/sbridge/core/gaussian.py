@@ -16,7 +16,7 @@ PROJECTION_STEPS = 200
 def matrix_function(matrix: Tensor, f: Callable[[Tensor], Tensor]) -> Tensor:
     """f applied to the eigenvalues of a positive semi-definite matrix."""
     values, vectors = torch.linalg.eigh(matrix)
-    return vectors * f(values.clip(0)) @ vectors.T
+    return vectors * f(values.clip(0))[..., None, :] @ vectors.mT
 
 
 def _shrink(product: Tensor, eps: float) -> Tensor:

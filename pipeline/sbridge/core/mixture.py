@@ -10,6 +10,12 @@ from sbridge.core.drift import Drift, Instant
 from sbridge.core.randomness import normal_like
 
 
+def chances(logits: Tensor) -> Tensor:
+    """A softmax. Chances below e^-30 add nothing, and would be slow subnormal numbers."""
+    odds = (logits - logits.detach().amax(-1, keepdim=True)).clamp(min=-30).exp()
+    return odds / odds.sum(-1, keepdim=True)
+
+
 class Potential(nn.Module):
     """The potential of `core.potential`, on rows of `size` values."""
 
@@ -40,19 +46,17 @@ class Potential(nn.Module):
         logits = (self._pace * self.weight - constant / 2)[:, None]
         logits = torch.baddbmm(logits, x * x, slope.mT, alpha=0.5 / self.eps)
         logits = torch.baddbmm(logits, x, shift.mT, alpha=1 / self.eps)
-        # Chances below e^-30 add nothing, and would be slow subnormal numbers.
-        logits = (logits - logits.detach().amax(2, keepdim=True)).clamp(min=-30)
-        return logits.softmax(2), slope, shift
+        return chances(logits), slope, shift
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
         """The drift."""
-        chances, slope, shift = self._components(x, t)
-        return torch.baddbmm(chances @ slope * x, chances, shift)
+        picked, slope, shift = self._components(x, t)
+        return torch.baddbmm(picked @ slope * x, picked, shift)
 
     def draw(self, x0: Tensor, stream: Generator) -> Tensor:
         """x1 given rows x0 (n, d), exactly and in one step."""
-        chances = self._components(x0[None], x0.new_zeros(1, 1, 1))[0][0]
-        k = torch.multinomial(chances, 1, generator=stream)[:, 0]
+        picked = self._components(x0[None], x0.new_zeros(1, 1, 1))[0][0]
+        k = torch.multinomial(picked, 1, generator=stream)[:, 0]
         gain = self.log_gain.exp()[k]
         return self.centre[k] + gain * x0 + (self.eps * gain).sqrt() * normal_like(x0, stream)
 

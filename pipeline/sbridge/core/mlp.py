@@ -1,5 +1,6 @@
 """The network for vectors, and the drift that it makes."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from sbridge.core.base import GaussianBase, Moments, centred, covariance
+from sbridge.core.branches import Branches
 from sbridge.core.drift import CLOCK_SIZE, Drift, Instant
 from sbridge.core.paths import Interpolant
 
@@ -89,8 +91,19 @@ class VectorDrift(Drift):
     """A Schrödinger bridge's drift is a gradient, and iterating barely removes an error with curl.
 
     So where the network has a potential, its free output fades in with time: the early drift, which
-    decides who goes where, is a pure gradient.
+    decides who goes where, is a pure gradient. `branches`, if any, take the base's place.
     """
+
+    branches: Branches | None
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.register_module("branches", None)
+
+    def grow(self, state: Mapping[str, Tensor]) -> None:
+        parts = {k.removeprefix("branches."): x for k, x in state.items() if "branches." in k}
+        if parts and self.branches is None:
+            self.branches = Branches(self.interpolant.eps, **parts).to(self.schedule.device)
 
     @classmethod
     def between(cls, x0: Tensor, x1: Tensor, sigma: float, width: int = 64, depth: int = 2) -> Self:
@@ -114,4 +127,8 @@ class VectorDrift(Drift):
         if gradient is None:
             return self.scaled(free, normalised, at)
         residual = self.scaled(free * at.t.to(free.dtype), normalised, at)
-        return torch.addcmul(residual, gradient.float(), at.urgency)
+        residual = torch.addcmul(residual, gradient.float(), at.urgency)
+        if self.branches is None:
+            return residual
+        t = at.t.clamp(max=1 - self.interpolant.end_margin / 2)  # later, a thin branch is too stiff
+        return residual + self.branches(y, t).addcmul_(y, self.base.slope(t), value=-1)

@@ -3,8 +3,11 @@
 import logging
 from typing import Any
 
+from sbridge.core.direction import Direction
+from sbridge.engine.arrival import arrives
+from sbridge.engine.model import Model
 from sbridge.engine.smoothed import GLANCE, SmoothedRows
-from sbridge.methods.couplings import COPULA, OT
+from sbridge.methods.couplings import COPULA, OT, TAUGHT
 from sbridge.methods.table import first_coupling
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round, schedule
@@ -12,44 +15,68 @@ from sbridge.storage.run import Run
 
 log = logging.getLogger(__name__)
 
+Settings = dict[str, Any]
+
 ON_OT = {"coupling.start", "coupling.block", "coupling.pool"}
-IDLE = {
-    "train.steps": 1,
-    "train.lr": 1e-12,
-    "coupling.shards": 1,
-    "coupling.shard": 1024,
-    "coupling.anchor": 0,
-}
+TUNING = ("rounds", "train.", "coupling.", "network.", "init.")
+ONE_PHASE = {"coupling.warmup": 1, "coupling.anchor": 0}
 
 
-def choices(run: Run, problem: Problem) -> dict[str, Any]:
-    """Settings that replace the recipe's defaults, and never one that was asked for."""
-    real, asked = SmoothedRows(run, problem), run.header["asked"]
-    if first_coupling(problem.recipe) is not OT or not problem.method.schedule.coupled:
+def choices(run: Run, model: Model) -> dict[str, Settings]:
+    """Settings that replace the recipe's defaults, and never one that was asked for.
+
+    The `savings` leave out training that an untrained `model` does not need. They hold for the
+    rounds that were first planned, so that any which are asked for later do train.
+    """
+    problem, asked = model.problem, run.header["asked"]
+    recipe, real = problem.recipe, SmoothedRows(run, problem)
+    if first_coupling(recipe) is not OT or not problem.method.schedule.coupled:
         return {}
     if ON_OT & asked.keys():
         return {}
+    tuned = any(key.startswith(TUNING) for key in asked)
+    return {
+        "choices": _start(real, problem, asked),
+        "savings": {} if tuned else _savings(real, model),
+    }
+
+
+def _start(real: SmoothedRows, problem: Problem, asked: Settings) -> Settings:
     laws = real.laws.values()
     # OT among the few rows of each of many conditions pairs them at random. The base does better.
     scattered = problem.schema.condition_width and problem.recipe.smoothing and not any(laws)
     if scattered and real.count("source") <= GLANCE and "coupling.warmup" not in asked:
         return {"coupling.warmup": 0}
-    ends = [each[()].smoothing for each in laws if () in each and each[()].share == 1]
-    if len(ends) < 2 or not all(end.law.frame for end in ends):
-        return {}
-    tuned = any(
-        key.startswith(("rounds", "train.", "coupling.", "network.", "init.")) for key in asked
-    )
-    # Between Gaussians the base is the bridge, and training could only add noise to it.
-    idle = all(end.is_gaussian for end in ends) and not tuned
-    if idle:
-        log.info("Both ends look Gaussian, so their bridge needs no training (--rounds insists).")
-    return {"coupling.start": COPULA.name} | (IDLE if idle else {})
+    ends = real.whole_laws()
+    return {"coupling.start": COPULA.name} if ends and all(end.law.frame for end in ends) else {}
+
+
+def _savings(real: SmoothedRows, model: Model) -> Settings:
+    """A drift that is a bridge already, and arrives, could gain only noise from training."""
+    ends = real.whole_laws()
+    gaussian = bool(ends) and all(end.is_gaussian for end in ends)
+    done = [way for way in Direction if gaussian or arrives(real, model, way)]
+    if len(done) == 2:
+        log.info(
+            "A bridge in closed form fits both ends, so nothing is trained (--rounds insists)."
+        )
+        return {
+            "train.lr": 1e-12,
+            "train.steps": 1,
+            "coupling.shards": 1,
+            "coupling.shard": 2,
+        } | ONE_PHASE
+    if done:
+        log.info(
+            "A bridge in closed form fits the %s, so it teaches the other way.", done[0].ends[1]
+        )
+        steps = max(model.problem.recipe.train.steps // 2, 1)
+        return {"coupling.start": TAUGHT[done[0]].name, "train.steps": steps} | ONE_PHASE
+    return {}
 
 
 def planned(run: Run, problem: Problem) -> list[Round]:
-    """The run's rounds. Those that were asked for later train, even if the first were idle."""
-    chosen, totals = run.record(0).get("choices", {}), run.totals()
-    busy = {key: value for key, value in chosen.items() if key not in IDLE}
-    first = schedule(problem.recipe.but(chosen), totals[:1])
-    return first + schedule(problem.recipe.but(busy), totals)[len(first) :]
+    record, totals = run.record(0), run.totals()
+    recipe = problem.recipe.but(record.get("choices", {}))
+    first = schedule(recipe.but(record.get("savings", {})), totals[:1])
+    return first + schedule(recipe, totals)[len(first) :]

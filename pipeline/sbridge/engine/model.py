@@ -63,7 +63,9 @@ class Model(nn.Module):
         return self.state_dict(prefix=prefix)
 
     def load(self, arrays: Mapping[str, np.ndarray], prefix: str = AVERAGE) -> Self:
-        self.load_state_dict(
-            {name: torch.tensor(arrays[prefix + name]) for name in self.state_dict()}
-        )
+        for index, direction in enumerate(self.directions):
+            drift, own = self.drift(direction), f"{prefix}drifts.{index}."
+            state = {k[len(own) :]: torch.tensor(x) for k, x in arrays.items() if k.startswith(own)}
+            drift.grow(state)
+            drift.load_state_dict({name: state[name] for name in drift.state_dict()})
         return self

@@ -111,12 +111,22 @@ class SmoothedRows(RealRows):
             for end in Direction.FORWARD.ends
         }
 
+    def whole_laws(self) -> list[Smoothing]:
+        """Both ends' laws, if all draws come from those two, and else none."""
+        found = [each[()] for each in self.laws.values() if () in each and each[()].share == 1]
+        return [each.smoothing for each in found] * (len(found) == 2)
+
+    def directions(self) -> torch.Tensor:
+        """Those of all the laws."""
+        found = [law.directions for laws in self.laws.values() for law, _ in laws.values()]
+        return torch.cat([torch.empty(0, self._problem.bridged.width), *found])
+
     def available(self, end: str) -> float:
         shares = {each.share for each in self.laws[end].values()}
         return math.inf if shares == {1} else self.count(end)
 
     def copula(self, n: int, rng: Generator) -> tuple[Rows, Rows]:
-        source, target = (each[()].smoothing.law for each in self.laws.values())
+        source, target = (each.law for each in self.whole_laws())
         pairs = copula_pairs(source, target, self._problem.interpolant.eps, n, rng)
         x0, x1 = (Rows(x.numpy().reshape(n, *self._problem.bridged.shape)) for x in pairs)
         return x0, x1

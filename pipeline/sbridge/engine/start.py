@@ -1,6 +1,6 @@
 """Version 0: each drift is the Gaussian bridge between the ends' moments."""
 
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from sbridge.core.randomness import numpy_stream
 from sbridge.core.spectral import SpectralBase
 from sbridge.data.rows import Rows
 from sbridge.engine.model import Model
-from sbridge.engine.rows import RealRows
 from sbridge.engine.smoothed import SmoothedRows
+from sbridge.laws.clusters import Clusters
 from sbridge.methods.drifts import End
 from sbridge.methods.networks import Hints
 from sbridge.plan.problem import Problem
@@ -32,7 +32,7 @@ def initial_model(run: Run, problem: Problem) -> Model:
         rows = dict(zip(("source", "target"), pairs, strict=True))
     else:
         rows = {}
-        for end in problem.inputs:
+        for end in Direction.FORWARD.ends:
             smoothed = any(each.share for each in real.laws[end].values())
             rows[end] = real.draw(end, min(real.count(end) * DRAWS**smoothed, most), rng)
     ends = {end: _tensors(each) for end, each in rows.items()}
@@ -40,9 +40,8 @@ def initial_model(run: Run, problem: Problem) -> Model:
     split = {
         end: _steadily_centred(*each, problem.bridged.shape[0]) if spectral else centred(*each)
         for end, each in ends.items()
+        if end in problem.inputs
     }
-    found = [law.directions for laws in real.laws.values() for law, _ in laws.values()]
-    directions = torch.cat([torch.empty(0, size), *found])
     for direction in model.directions:
         drift, seen = model.drift(direction), split
         if isinstance(base := drift.base, SpectralBase):
@@ -51,7 +50,9 @@ def initial_model(run: Run, problem: Problem) -> Model:
         start, finish = map(seen.get, direction.ends)
         start, finish, carry = problem.method.drift.base(start, finish, problem.recipe.paired)
         base.fit(_moments(start, base), _moments(finish, base), problem.interpolant.eps, carry)
-        problem.network.place(drift, Hints(partial(_draws, real, direction, rng), directions), rng)
+        hinted = [ends[end][0] for end in direction.ends]
+        islands = _islands(real, problem, direction.ends[1])
+        problem.network.place(drift, Hints(hinted, islands, real.directions()), rng)
     return model
 
 
@@ -60,8 +61,12 @@ def _tensors(rows: Rows) -> tuple[Tensor, Tensor | None]:
     return torch.from_numpy(rows.values).flatten(1), condition
 
 
-def _draws(real: RealRows, direction: Direction, rng: np.random.Generator, n: int) -> list[Tensor]:
-    return [_tensors(real.draw(end, n, rng))[0] for end in direction.ends]
+def _islands(real: SmoothedRows, problem: Problem, end: str) -> Callable[[Tensor], Tensor] | None:
+    """Only a method that seeks the Schrödinger bridge can start from a part of it."""
+    found = real.laws[end].get(()) if problem.method.schedule.coupled else None
+    return (
+        found.smoothing.law.islands if found and isinstance(found.smoothing.law, Clusters) else None
+    )
 
 
 def _moments(end: End, base: GaussianBase) -> Moments:

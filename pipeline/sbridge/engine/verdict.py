@@ -30,20 +30,28 @@ class Miss(NamedTuple):
     column: int
 
 
+def column_gaps(x: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Each column's Kolmogorov-Smirnov distance."""
+    both, n, m = np.hstack([x.T, real.T]), len(x), len(real)
+    order = np.argsort(both)
+    lead = np.where(order < n, 1 / n, -1 / m).cumsum(1)[:, :-1]
+    return np.asarray(np.abs(lead * (np.diff(np.take_along_axis(both, order, 1)) != 0)).max(1))
+
+
+def gap_by_chance(n: int, m: int, columns: int) -> float:
+    """What no column's gap is likely to reach, between samples of n and m rows from one law."""
+    return math.sqrt(math.log(2 * min(columns, MOST_COLUMNS) / CHANCE) / 2 * (1 / n + 1 / m))
+
+
 def column_mark(n: int, m: int, columns: int) -> float:
-    """The Kolmogorov-Smirnov distance up to which samples of n and m rows pass."""
-    noise = math.sqrt(math.log(2 * min(columns, MOST_COLUMNS) / CHANCE) / 2 * (1 / n + 1 / m))
-    return noise + COLUMN_TOLERANCE
+    return gap_by_chance(n, m, columns) + COLUMN_TOLERANCE
 
 
 def miss(x: np.ndarray, real: np.ndarray, rng: Generator) -> Miss:
     """Of rows x (n, d) from real rows (m, d): by column, and jointly."""
     step = math.ceil(x.shape[1] / MOST_COLUMNS)
     both, n, m = np.concatenate([x, real])[:, ::step], len(x), len(real)
-    order = np.argsort(both, 0)
-    lead = np.where(order < n, 1 / n, -1 / m).cumsum(0)[:-1]
-    between_values = np.diff(np.take_along_axis(both, order, 0), axis=0) != 0
-    columns = np.abs(lead * between_values).max(0) / column_mark(n, m, x.shape[1])
+    columns = column_gaps(both[:n], both[n:]) / column_mark(n, m, x.shape[1])
     scores, k = normal_scores(both).astype(np.float32), min(n, m)
     mark = JOINT_NOISES * gap_noise(scores[n : n + k], rng) + JOINT_TOLERANCE
     joint = marginal_gap(scores[:k], scores[n : n + k], rng) / mark
@@ -54,11 +62,14 @@ def miss(x: np.ndarray, real: np.ndarray, rng: Generator) -> Miss:
 
 def normal_scores(x: np.ndarray) -> np.ndarray:
     """By column. Equal values get equal scores."""
-    ranks = [
-        np.searchsorted(ordered, column) + np.searchsorted(ordered, column, "right")
-        for column, ordered in zip(x.T, np.sort(x.T), strict=True)
-    ]
-    return ndtri(np.transpose(ranks) / (2 * len(x)))
+    n, columns = len(x), np.ascontiguousarray(x.T)
+    order, places = np.argsort(columns), np.arange(n)
+    rises = np.diff(np.take_along_axis(columns, order, 1), prepend=np.nan, append=np.nan) != 0
+    firsts = np.maximum.accumulate(np.where(rises[:, :-1], places, 0), 1)
+    lasts = np.minimum.accumulate(np.where(rises[:, 1:], places, n)[:, ::-1], 1)[:, ::-1]
+    scores = np.empty(columns.shape)
+    np.put_along_axis(scores, order, ndtri(np.arange(1, 2 * n) / (2 * n))[firsts + lasts], 1)
+    return scores.T
 
 
 def kept(start: np.ndarray, moved: np.ndarray) -> np.ndarray:

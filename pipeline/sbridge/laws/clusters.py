@@ -13,6 +13,7 @@ from sbridge.laws.covariance import pooled, shrunk
 
 LLOYD_STEPS, EM_STEPS, SEEDS_TRIED = 8, 4, 8
 MOST_CENTRES = 4000
+TOUCHING = 0.03  # of the smaller one's rows, that two components of one island have in common
 FREEDOMS = (math.inf, 50.0, 20.0, 12.0, 8.0, 5.0)
 KEEPS = (0.0, 0.3, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
 
@@ -129,6 +130,15 @@ class Clusters:
         far = z[0, z.square().sum(2).amin(0) > reach]
         found = len(far) > 0 if len(z) > 1 else (torch.pdist(far).square() < reach).any()
         return replace(self, reach=reach) if found else self
+
+    def islands(self, x: Tensor) -> Tensor:
+        """The share (n, islands) of each of rows x in each group of components that touch."""
+        members = self.log_joint(x).softmax(1)
+        sizes = members.sum(0)
+        joined = (members.T @ members > TOUCHING * sizes.minimum(sizes[:, None])).float()
+        reached = (joined + torch.eye(len(sizes))).double().matrix_power(len(sizes)) > 0
+        members = members @ reached.float().unique(dim=1)
+        return members[:, members.sum(0) > 1]
 
     @property
     def frame(self) -> tuple[Tensor, Tensor] | None:

@@ -89,6 +89,16 @@ def _reference_lessons(recipe: Recipe, version: int, *_: object) -> Lessons:
     return (Lesson(Direction.BACKWARD, fresh(recipe, REFERENCE.name, version, Direction.FORWARD)),)
 
 
+def _taught_by(way: Direction) -> Coupling:
+    """The other direction alone learns, from the simulations of one that is never trained."""
+
+    def lessons(recipe: Recipe, version: int, *_: object) -> Lessons:
+        pairs = fresh(recipe, "simulated", version, way, max(version - 2, 0))
+        return (Lesson(way.opposite, pairs),)
+
+    return Coupling(f"taught-by-{way}", _independent, lessons)
+
+
 def _noise(order: Order) -> Pairs:
     rows = order.real.draw(order.direction.ends[1], order.n, order.rng)
     return noise_like(rows, order.rng), rows
@@ -152,6 +162,7 @@ INDEPENDENT = Coupling("independent", _independent)
 OT = Coupling("ot", _transported, _ot_lessons, ("coupling.block",))
 GUIDED = Coupling("guided", _guided, reads=("coupling.block",))
 COPULA = Coupling("copula", lambda order: order.real.copula(order.n, order.rng))
+TAUGHT = {way: _taught_by(way) for way in Direction}
 PAIRED = Coupling("paired", lambda order: order.real.paired(order.n, order.rng))
 REFERENCE = Coupling("reference", _reference, _reference_lessons)
 NOISE = Coupling("noise", _noise, _both_ways("noise", lambda way: way))

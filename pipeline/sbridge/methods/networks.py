@@ -9,6 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
+from sbridge.core.branches import Branches
 from sbridge.core.drift import CLOCK_SIZE, Drift
 from sbridge.core.mixture import MixtureDrift, Potential
 from sbridge.core.mlp import MLP, VectorDrift
@@ -25,7 +26,10 @@ from sbridge.methods.samplers import Walk, exact
 from sbridge.methods.table import Method, method_named
 
 AIMED, UNITS_A_DIRECTION, JITTER = 1.0, 16, 0.1
-CLUSTERED_ROWS = 4096
+CLUSTERED_ROWS = GLANCE = 4096
+BRANCHED_VALUES = 2**21  # of each end
+MOST_AXES = 1024  # of all branches together
+CLEARLY = 0.5  # in KL divergence
 
 
 class Spec(NamedTuple):
@@ -50,9 +54,13 @@ class Spec(NamedTuple):
 
 
 class Hints(NamedTuple):
-    """`draw` gives n rows of the start and of the finish. See `Smoothing` for the directions."""
+    """`rows` are of the start and of the finish, and `islands` has each of the latter's shares.
 
-    draw: Callable[[int], list[Tensor]]
+    See `Smoothing` for the directions.
+    """
+
+    rows: list[Tensor]
+    islands: Callable[[Tensor], Tensor] | None
     directions: Tensor
 
 
@@ -96,8 +104,28 @@ def _aim_units(drift: Drift, hints: Hints, rng: Generator) -> None:
         weight[:count] = aimed + JITTER * weight[:count]
 
 
+def _branch(drift: VectorDrift, hints: Hints) -> None:
+    """Give a branch to each island of the finish, if that comes clearly nearer to the bridge."""
+    eps, size = drift.interpolant.eps, len(drift.base.gain)
+    x0, x1 = (x[: BRANCHED_VALUES // size] for x in hints.rows)
+    if hints.islands is None or not 1 < hints.islands(x1[:GLANCE]).shape[1] <= MOST_AXES // size:
+        return
+    given = drift.given(None, x0)
+    y0, y1 = given.enter(x0, 0), given.enter(x1, 1)
+    base = Branches.of(drift.base.gain.diag()[None], torch.zeros(1, size), torch.zeros(1), eps)
+    found = Branches.fit(y0, y1, hints.islands(x1), eps)
+    if base.surprise(y0, y1) - found.surprise(y0, y1) > CLEARLY:
+        drift.branches = found
+
+
+def _place_mlp(drift: Drift, hints: Hints, rng: Generator) -> None:
+    _aim_units(drift, hints, rng)
+    if cast(MLP, drift.body).readout is not None:
+        _branch(cast(VectorDrift, drift), hints)
+
+
 def _place_components(drift: Drift, hints: Hints, rng: Generator) -> None:
-    x0, x1 = hints.draw(CLUSTERED_ROWS)
+    x0, x1 = (x[:CLUSTERED_ROWS] for x in hints.rows)
     given, potential = drift.given(None, x0), cast(MixtureDrift, drift).potential
     y0, y1 = given.enter(x0, 0).numpy(), given.enter(x1, 1).numpy()
     potential.assign(*first_components(y0, y1, len(potential.weight), potential.eps, rng))
@@ -139,7 +167,7 @@ def _shaped(shape: tuple[int, ...]) -> Callable[..., Drift]:
 
 NETWORKS = {
     "mlp": Network(
-        _mlp, lambda _: VectorDrift, ("network.depth", "network.potential"), place=_aim_units
+        _mlp, lambda _: VectorDrift, ("network.depth", "network.potential"), place=_place_mlp
     ),
     "unet": Network(
         lambda spec: UNet(*spec.shaped, spec.recipe.network.patch),

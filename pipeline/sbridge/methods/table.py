@@ -15,6 +15,7 @@ from sbridge.methods.couplings import (
     OT,
     PAIRED,
     REFERENCE,
+    TAUGHT,
     Coupling,
 )
 from sbridge.methods.drifts import FROM_NOISE, GIVEN_ORIGIN, MARKOV, Form
@@ -77,7 +78,8 @@ def method_named(name: str) -> Method:
 
 
 def coupling_named(name: str) -> Coupling:
-    every = (INHERITED, COPULA, *(start for method in METHODS.values() for start in method.starts))
+    starts = (start for method in METHODS.values() for start in method.starts)
+    every = (INHERITED, COPULA, *TAUGHT.values(), *starts)
     return next(coupling for coupling in every if coupling.name == name)
 
 

@@ -232,9 +232,8 @@ def _begin(run: Run, problem: Problem, inputs: Inputs, executor: Executor) -> No
     with limited_threads(1):
         parent = problem.recipe.init.weights
         model = inherited_model(problem, parent) if parent else initial_model(run, problem)
-    run.commit_round(
-        0, {"metrics": {}, "steps": 0, "choices": choices(run, problem)}, untrained_state(model)
-    )
+        record = {"metrics": {}, "steps": 0, **choices(run, model)}
+    run.commit_round(0, record, untrained_state(model))
 
 
 def _executor(run: Run, deployment: Deployment) -> AbstractContextManager[Executor]:
