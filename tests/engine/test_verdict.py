@@ -94,7 +94,7 @@ def test_more_rounds_are_advised_when_they_mend_the_fit_and_not_again_when_they_
     )
     for name, rate, mended in (("short", 0.03, True), ("stuck", 1e-9, False)):
         settings = {"train.steps": 3 + 9 * mended, "train.lr": rate, "rounds": 1, "mlflow": "off"}
-        facts = told(*ends, run=tmp_path / name, set=settings)
+        facts = told(*ends, run=tmp_path / name, smoothing=0, set=settings)  # so no branches
         assert facts["verdict"] == "missed" and "--rounds 3" in facts["warnings"][0]
         sbridge.resume(tmp_path / name, rounds=12, mlflow="off")
         facts = sbridge.status(tmp_path / name)

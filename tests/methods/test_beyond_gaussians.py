@@ -12,6 +12,7 @@ from sbridge.benchmarks.scoring import path_kl
 
 PROBLEM = Mixture(2, 2, 0)
 ITERATING = SMALL | {
+    "smoothing": 0,  # with no laws there are no branches, which would hold the answer already
     "rounds": 12,
     "train.steps": 50,
     "train.batch": 1024,

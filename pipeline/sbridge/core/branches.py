@@ -46,20 +46,20 @@ class Branches(nn.Module):
         )
 
     @classmethod
-    def fit(cls, x0: Tensor, x1: Tensor, members: Tensor, eps: float) -> Self:
+    def fit(cls, x0: Tensor, x1: Tensor, members: Tensor, eps: float, rough: bool) -> Self:
         """Between rows (n, d) and (m, d), with a branch for each column of x1's `members` (m, k).
 
         At the optimum each branch is the Gaussian bridge from the rows that take it to its members,
-        and is taken by as many. Damped steps solve that, first with one gain for all. They need
-        not converge where the start's rows must come together, so check the `surprise`.
+        and is taken by as many. Damped steps solve that, first with one gain for all, where a
+        `rough` fit stops. They may not converge if rows must come together: check the `surprise`.
         """
         shares, (mean1, cov1) = members.mean(0), _moments(x1, members)
         log_weights, taken = torch.zeros_like(shares), shares.expand(len(x0), -1)
         gains, centres = torch.zeros_like(cov1).float(), torch.zeros_like(mean1)
-        for step in range(SHARED_STEPS + OWN_STEPS):
+        for step in range(SHARED_STEPS + OWN_STEPS * (not rough)):
             (mean0, cov0), own = _moments(x0, taken), step >= SHARED_STEPS
-            ends = (x if own else x.permute(1, 2, 0) @ shares.double() for x in (cov0, cov1))
-            gains = gains.lerp(bridge_gain(*ends, eps).float(), DAMPING if own else 1)
+            a, b = (x if own else x.permute(1, 2, 0) @ shares.double() for x in (cov0, cov1))
+            gains = gains.lerp(bridge_gain(a, b, eps).float(), DAMPING if own else 1)
             wanted = mean1 - (gains @ mean0[..., None])[..., 0]
             centres = centres.lerp(wanted, DAMPING if step else 1)
             logits = x0 @ centres.T

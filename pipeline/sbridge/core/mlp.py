@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import linear, silu
 
 from sbridge.core.base import GaussianBase, Moments, centred, covariance
 from sbridge.core.branches import Branches
@@ -64,27 +64,31 @@ class MLP(nn.Module):
 
         x is (groups, rows, size) and context (groups, rows, ...); the others have one row.
         """
-        bias, log_scale = (clock @ self.film).chunk(2, -1)
-        scale = log_scale.exp()
-        z = self.first(x.clamp(-REACH, REACH) * stretch)
-        if self.context is not None:
-            z = z + self.context(context)
+        # A product in bfloat16 takes long to start, so these are few and the small ones are exact.
+        kind, first = x.dtype, self.first.weight.to(x.dtype)
+        bias, log_scale = (clock @ self.film).to(kind).chunk(2, -1)
+        scale, z = log_scale.exp(), linear(x.clamp(-REACH, REACH) * stretch, first)
+        if self.context is not None and context is not None:
+            z = z + linear(context.to(kind), self.context.weight.to(kind))
         activate: Any = (lambda z: (silu(z), None)) if self.readout is None else _SiluAndSlope.apply
         h, first_slope = activate(torch.addcmul(bias, z, scale))
-        slopes = []
+        way_back = []
         for layer in self.hidden:
-            step, slope = activate(layer(h))
+            weight, offset = (p.to(kind) for p in layer.parameters())
+            step, slope = activate(linear(h, weight, offset))
             h = h + step
-            slopes.append(slope)
-        free = torch.addcmul(self.shift(h), self.gate(h), x)
+            way_back.append((weight, slope))
+        last = zip(self.shift.parameters(), self.gate.parameters(), strict=True)
+        shift, gate = linear(h, *(torch.cat(p).to(kind) for p in last)).chunk(2, -1)
+        free = torch.addcmul(shift, gate, x)
         if self.readout is None:
             return free, None
         # Back through the layers by hand, so that sampling needs no autograd.
         log_size, g = (clock @ self.readout).split([1, h.shape[-1]], -1)
-        g = g * log_size.exp()
-        for layer, slope in zip(reversed(self.hidden), reversed(slopes), strict=True):
-            g = g + (g * slope) @ layer.weight
-        return free, (g * first_slope * scale) @ self.first.weight
+        g = (g * log_size.exp()).to(kind)
+        for weight, slope in reversed(way_back):
+            g = g + (g * slope) @ weight
+        return free, (g * first_slope * scale) @ first
 
 
 class VectorDrift(Drift):
@@ -122,8 +126,7 @@ class VectorDrift(Drift):
     def residual(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
         normalised = y * at.normaliser
         # A gradient stays one only if all coordinates are scaled alike, hence the stretch.
-        with self.mixed_precision(y.device):
-            free, gradient = self.body(normalised.to(self.precision), at.stretch, at.clock, context)
+        free, gradient = self.body(normalised.to(self.precision), at.stretch, at.clock, context)
         if gradient is None:
             return self.scaled(free, normalised, at)
         residual = self.scaled(free * at.t.to(free.dtype), normalised, at)

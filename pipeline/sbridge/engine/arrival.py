@@ -34,7 +34,7 @@ def arrives(real: SmoothedRows, model: Model, direction: Direction) -> bool:
     sides = []
     for x in (moved, real.stored(finish, n, rng).resampled(rng).values):
         rows_ = torch.from_numpy(x).flatten(1)
-        radii = law.whitened(rows_).norm(dim=2)
+        radii = law.squares(rows_)
         features = torch.hstack([rows_, rows_ @ lines.T, radii.amin(0)[:, None]]).numpy()
         homes = law.log_joint(rows_).argmax(1).numpy()
         sides.append([features[homes == k] for k in range(len(radii))])

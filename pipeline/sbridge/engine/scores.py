@@ -1,6 +1,6 @@
 """A round's scores on held-out rows, in sigma's units, with the same noise every round."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -29,6 +29,8 @@ PREVIEW_EVERY = 5
 STRIP_ROWS, STRIP_TIMES = 5, tuple(i / 8 for i in range(9))
 PREVIEW_VALUES = 2**18
 
+Scored = tuple[dict[str, float], np.ndarray]  # a direction's metrics, and the results behind them
+
 
 class Scorer:
     """Rounds are scored on a few rows; the last on all the held-out ones, as translate runs."""
@@ -46,8 +48,13 @@ class Scorer:
         self._probes = {name: array for name, array in arrays.items() if name.startswith(PROBE)}
         self._landmarks = {}
 
-    def score(self, model: Model, round_: Round) -> tuple[dict[str, float], Arrays | None]:
-        """The metrics, and for some rounds a preview of the rows behind them."""
+    def score(
+        self, model: Model, round_: Round, each: Callable[..., Iterable[Scored]] = map
+    ) -> tuple[dict[str, float], Arrays | None]:
+        """The metrics, and for some rounds a preview of the rows behind them.
+
+        `each` maps over the directions, perhaps side by side.
+        """
         recipe, frame = self._problem.recipe, self._problem.frame
         rng, steps = numpy_stream(recipe.seed, "scores"), recipe.sampler.steps
         held = {end: self._real.held_out(end, rng) for end in Direction.FORWARD.ends}
@@ -57,29 +64,11 @@ class Scorer:
         if not round_.last:
             held = {end: rows[: max(2 * few, previewed)] for end, rows in held.items()}
         shown = {end: frame.at(end, rows.values) for end, rows in held.items()}
-        metrics, changes, self._landmarks = {}, [], {}
-        for direction in model.directions:
-            (start, finish), key = direction.ends, PROBE + direction
-            x = self._moved(model, direction, held[start][:few], steps)
-            if key in self._probes:
-                changes.append(np.mean((x - self._probes[key]) ** 2))
-            self._probes[key] = x
-            if round_.last:
-                x = self._moved(model, direction, held[start][: 20 * few], 2 * steps)
-                self._measure(model, direction)
-            moved = shown[direction] = frame.at(finish, x)
-            real = shown[finish][: 2 * len(x)]
-            unmoved, moved, real = (
-                frame.scored(rows, finish) for rows in (shown[start][: len(x)], moved, real)
-            )
-            metrics[f"cost/{direction}"] = transport_cost(unmoved, moved)
-            metrics[f"distance/{finish}"] = energy_distance(moved, real)
-            if round_.last:
-                move = partial(self._moved, model, direction, steps=2 * steps)
-                marks = self._landmarks.get(LANDMARKS + finish, [None])[-1]
-                settle = partial(frame.support(finish).settle, landmarks=marks)
-                metrics |= judge(self._run, self._problem, direction, move, settle, 20 * few)
-        if changes:
+        before, metrics, self._landmarks = dict(self._probes), dict[str, float](), {}
+        one = partial(self._one_way, model, held, dict(shown), few, round_.last)
+        for way, (found, moved) in zip(model.directions, each(one, model.directions), strict=True):
+            metrics, shown[way] = metrics | found, moved
+        if changes := [np.mean((self._probes[key] - before[key]) ** 2) for key in sorted(before)]:
             metrics["coupling_change"] = float(np.sqrt(np.mean(changes)))
         if not (round_.last or round_.version % PREVIEW_EVERY == 1):
             return metrics, None
@@ -87,6 +76,36 @@ class Scorer:
         if round_.last and self._problem.is_images and self._problem.sampler.has_path:
             preview["paths"] = self._paths(model, held["source"][:STRIP_ROWS])
         return metrics, preview
+
+    def _one_way(
+        self,
+        model: Model,
+        held: Mapping[str, Rows],
+        shown: Arrays,
+        few: int,
+        last: bool,
+        direction: Direction,
+    ) -> Scored:
+        (start, finish), frame = direction.ends, self._problem.frame
+        steps, metrics = self._problem.recipe.sampler.steps, {}
+        x = self._probes[PROBE + direction] = self._moved(
+            model, direction, held[start][:few], steps
+        )
+        if last:
+            move = partial(self._moved, model, direction, steps=2 * steps)
+            x = move(held[start][: 20 * few])
+            self._measure(model, direction)
+            marks = self._landmarks.get(LANDMARKS + finish, [None])[-1]
+            settle = partial(frame.support(finish).settle, landmarks=marks)
+            metrics = judge(self._run, self._problem, direction, move, settle, 20 * few)
+        results = frame.at(finish, x)
+        unmoved, moved, real = (
+            frame.scored(rows, finish)
+            for rows in (shown[start][: len(x)], results, shown[finish][: 2 * len(x)])
+        )
+        metrics[f"cost/{direction}"] = transport_cost(unmoved, moved)
+        metrics[f"distance/{finish}"] = energy_distance(moved, real)
+        return metrics, results
 
     def _measure(self, model: Model, direction: Direction) -> None:
         """Where results fall in the columns that are mapped by rank onto the finish's values.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,14 +11,15 @@ from sbridge.core.randomness import numpy_stream
 from sbridge.core.spectral import SpectralBase
 from sbridge.data.rows import Rows
 from sbridge.engine.model import Model
-from sbridge.engine.smoothed import SmoothedRows
+from sbridge.engine.rows import RealRows
+from sbridge.engine.smoothed import MOST_ROWS, SmoothedRows
 from sbridge.laws.clusters import Clusters
 from sbridge.methods.drifts import End
 from sbridge.methods.networks import Hints
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
-DRAWS = 30  # from a law, for each row that it was fitted to
+DRAWS = 30  # from a law, for each row that it was fitted to, unless those are many
 MOST_VALUES = 2**24  # of each end go into its moments
 
 
@@ -33,8 +33,10 @@ def initial_model(run: Run, problem: Problem) -> Model:
     else:
         rows = {}
         for end in Direction.FORWARD.ends:
-            smoothed = any(each.share for each in real.laws[end].values())
-            rows[end] = real.draw(end, min(real.count(end) * DRAWS**smoothed, most), rng)
+            count, shares = real.count(end), (each.share for each in real.laws[end].values())
+            copies = round(DRAWS * max(shares, default=0)) * (count <= MOST_ROWS)
+            drawn = real if copies else RealRows(run, problem)
+            rows[end] = drawn.draw(end, min(count * max(copies, 1), most), rng)
     ends = {end: _tensors(each) for end, each in rows.items()}
     spectral = problem.recipe.network.spectral
     split = {

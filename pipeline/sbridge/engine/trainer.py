@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -85,7 +85,9 @@ class Trainer:
             self._version = round_.version
             return
         trained = time.perf_counter()
-        scores, preview = self._scorer.score(self._average, round_)
+        with ThreadPoolExecutor() as threads:  # before the last round, too little work to share
+            each: Callable[..., Any] = threads.map if self._apart and round_.last else map
+            scores, preview = self._scorer.score(self._average, round_, each)
         metrics = {**facts, **losses, **scores}
         if not all(map(math.isfinite, metrics.values())):
             raise RunError(

@@ -5,7 +5,7 @@ A richer law must beat a simpler one by more than that part's sampling noise.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from sbridge.laws.curves import missed_curves
 from sbridge.laws.factors import KEEPS, Factors, dependence, log_densities, turned
 
 WIDEST = 256  # values a row
+SEARCHED = 10_000  # rows, on which components and factors are first found
 COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 24)
 PATIENCE = 3  # counts in a row that gain nothing
 LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM, on a few thousand rows
@@ -49,7 +50,7 @@ class Smoothing:
         return isinstance(law, Clusters) and law.frame is not None and law.freedom == math.inf
 
     def arrays(self) -> dict[str, np.ndarray]:
-        named = {**vars(self.law), "directions": self.directions, "misfit": self.misfit}
+        named = {**asdict(self.law), "directions": self.directions, "misfit": self.misfit}
         return {name: np.asarray(value, np.float32)[None] for name, value in named.items()}
 
     @classmethod
@@ -71,12 +72,12 @@ def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoot
 
 def _likeliest(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
     gaussian = Clusters.fit(first, 1, rng)
-    clusters, enough = _best_clusters(first, aside, gaussian, rng)
+    clusters, enough = _best_clusters(first[:SEARCHED], aside[:SEARCHED], gaussian, rng)
     kept = clusters.keeps(first, aside, rng)
     clusters, density = _simplest(kept)
 
     z, new = (gaussian.whitened(x)[0] for x in (first, aside))
-    turn = turned(z, torch.eye(z.shape[1]), 30)
+    turn = turned(z[:SEARCHED], torch.eye(z.shape[1]), 30)
     logs = log_densities(z @ turn, new @ turn)
     gains = logs - logs[0]
     which = (gains.mean(1) - gains.std(1) / math.sqrt(len(new))).argmax(0)
@@ -101,7 +102,7 @@ def _likeliest(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> S
         return Smoothing(Factors.of(mean, root @ turn, y, KEEPS[which]), directions, misfit)
     final = clusters.refined(every, 3).sparing(every, rng)
     # Components that overlap are pieces of some other shape, which they only approximate.
-    overlap = float(torch.special.entr(final.log_joint(every).softmax(1)).sum(1).mean())
+    overlap = float(torch.special.entr(final.members(every)).sum(1).mean())
     rough = overlap if overlap > LEAST_MISFIT else LEAST_MISFIT * (not enough)
     return Smoothing(final, directions, left_out + rough)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -9,10 +10,11 @@ from numpy.random import Generator
 from torch import Tensor
 
 from sbridge.core.couplings import draw_partners
+from sbridge.core.mixture import chances
 from sbridge.laws.covariance import pooled, shrunk
 
 LLOYD_STEPS, EM_STEPS, SEEDS_TRIED = 8, 4, 8
-MOST_CENTRES = 4000
+MOST_CENTRES, PIECE_VALUES = 4000, 2**17
 TOUCHING = 0.03  # of the smaller one's rows, that two components of one island have in common
 FREEDOMS = (math.inf, 50.0, 20.0, 12.0, 8.0, 5.0)
 KEEPS = (0.0, 0.3, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
@@ -44,8 +46,8 @@ class Clusters:
         counts, d = members.sum(0), x.shape[1]
         means, scatters = members.T @ x / counts[:, None], []
         for weights, mean in zip(members.T, means, strict=True):
-            rows = weights > 1e-3
-            centred = ((x[rows] - mean) * weights[rows, None].sqrt()).double()
+            rows = (weights > 1e-3).nonzero()[:, 0]
+            centred = x.index_select(0, rows).sub_(mean).mul_(weights[rows, None].sqrt()).double()
             scatters.append(centred.T @ centred)
         scatter, free = torch.stack(scatters), (counts.double() - 1).clamp(1e-3)
         covariances = pooled(scatter.sum(0), float(free.sum()))[None]
@@ -71,30 +73,41 @@ class Clusters:
     def refined(self, x: Tensor, steps: int) -> Self:
         found = self
         for _ in range(steps):
-            found = replace(
-                self.of(x, found.log_joint(x).softmax(1)), freedom=self.freedom, keep=self.keep
-            )
+            found = replace(self.of(x, found.members(x)), freedom=self.freedom, keep=self.keep)
         return found
 
     def whitened(self, x: Tensor) -> Tensor:
         """(k, n, d)."""
-        centred = x - self.means[:, None]
-        return torch.linalg.solve_triangular(self.roots.mT, centred, upper=True, left=False)
+        return (x - self.means[:, None]) @ self._whitening
+
+    def squares(self, x: Tensor) -> Tensor:
+        """(k, n): the squared lengths of `whitened`, in pieces that stay in the cache."""
+        pieces = x.split(max(PIECE_VALUES // self.means.numel(), 64))
+        return torch.cat([self.whitened(piece).square_().sum(2) for piece in pieces], 1)
+
+    @cached_property
+    def _whitening(self) -> Tensor:
+        eye = torch.eye(self.means.shape[1])
+        return torch.linalg.solve_triangular(self.roots.mT, eye, upper=True)
 
     def log_joint(self, x: Tensor) -> Tensor:
         """(n, k)."""
-        return self._log_joint(self.whitened(x).square().sum(2)).T
+        return self._log_joint(self.squares(x)).T
+
+    def members(self, x: Tensor) -> Tensor:
+        """Each row's share (n, k) in each component."""
+        return chances(self.log_joint(x))
 
     def tails(self, new: Tensor) -> list[tuple[Self, Tensor]]:
         """This mixture with each of FREEDOMS, and its log densities at rows `new`."""
-        squares = self.whitened(new).square().sum(2)
+        squares = self.squares(new)
         tried = (replace(self, freedom=freedom) for freedom in FREEDOMS)
         return [(each, each._log_joint(squares).logsumexp(0)) for each in tried]
 
     def keeps(self, x: Tensor, new: Tensor, rng: Generator) -> list[tuple[Self, Tensor]]:
         """This mixture with each of KEEPS, and the log densities at `new` of rows x smoothed."""
         x, new = x[:MOST_CENTRES], new[: MOST_CENTRES // 4]
-        labels, d = _pick(self.log_joint(x).softmax(1), rng), x.shape[1]
+        labels, d = _pick(self.members(x), rng), x.shape[1]
         own, theirs = self.whitened(x)[labels, torch.arange(len(x))], self.whitened(new)
         products = x.new_empty(len(x), len(new))
         for k, rows in enumerate(theirs):
@@ -112,8 +125,8 @@ class Clusters:
         return found
 
     def smooth(self, x: Tensor, rng: Generator) -> Tensor:
-        squares = self.whitened(x).square().sum(2)
-        k, noise = _pick(self._log_joint(squares).T.softmax(1), rng), self._noise(x.shape, rng)
+        squares = self.squares(x)
+        k, noise = _pick(chances(self._log_joint(squares).T), rng), self._noise(x.shape, rng)
         for index, root in enumerate(self.roots):
             noise[k == index] @= root.T
         moved = self.means[k].lerp(x, self.keep) + math.sqrt(1 - self.keep**2) * noise
@@ -126,14 +139,14 @@ class Clusters:
         """
         n, d, f = 50 * len(x), x.shape[1], self.freedom
         squares = rng.chisquare(d, n) * (1 if f == math.inf else (f - 2) / rng.chisquare(f, n))
-        reach, z = float(squares.max()), self.whitened(x)
-        far = z[0, z.square().sum(2).amin(0) > reach]
-        found = len(far) > 0 if len(z) > 1 else (torch.pdist(far).square() < reach).any()
+        reach = float(squares.max())
+        far = self.whitened(x[self.squares(x).amin(0) > reach])[0]
+        found = len(far) > 0 if len(self.means) > 1 else (torch.pdist(far).square() < reach).any()
         return replace(self, reach=reach) if found else self
 
     def islands(self, x: Tensor) -> Tensor:
         """The share (n, islands) of each of rows x in each group of components that touch."""
-        members = self.log_joint(x).softmax(1)
+        members = self.members(x)
         sizes = members.sum(0)
         joined = (members.T @ members > TOUCHING * sizes.minimum(sizes[:, None])).float()
         reached = (joined + torch.eye(len(sizes))).double().matrix_power(len(sizes)) > 0

@@ -107,15 +107,20 @@ def _aim_units(drift: Drift, hints: Hints, rng: Generator) -> None:
 def _branch(drift: VectorDrift, hints: Hints) -> None:
     """Give a branch to each island of the finish, if that comes clearly nearer to the bridge."""
     eps, size = drift.interpolant.eps, len(drift.base.gain)
-    x0, x1 = (x[: BRANCHED_VALUES // size] for x in hints.rows)
-    if hints.islands is None or not 1 < hints.islands(x1[:GLANCE]).shape[1] <= MOST_AXES // size:
+    x0, x1 = (x[: max(BRANCHED_VALUES // size, GLANCE)] for x in hints.rows)
+    if hints.islands is None:
+        return
+    members = hints.islands(x1)
+    if not 1 < members.shape[1] <= MOST_AXES // size:
         return
     given = drift.given(None, x0)
     y0, y1 = given.enter(x0, 0), given.enter(x1, 1)
     base = Branches.of(drift.base.gain.diag()[None], torch.zeros(1, size), torch.zeros(1), eps)
-    found = Branches.fit(y0, y1, hints.islands(x1), eps)
-    if base.surprise(y0, y1) - found.surprise(y0, y1) > CLEARLY:
-        drift.branches = found
+    few = y0[:GLANCE], y1[:GLANCE]
+    mark = base.surprise(*few) - CLEARLY
+    if Branches.fit(*few, members[:GLANCE], eps, rough=True).surprise(*few) < mark:
+        found = Branches.fit(y0, y1, members, eps, rough=False)
+        drift.branches = found if found.surprise(*few) < mark else None
 
 
 def _place_mlp(drift: Drift, hints: Hints, rng: Generator) -> None:
