@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import ks_2samp
 from support import runs
 
 import sbridge
@@ -25,9 +26,11 @@ def test_branches_give_the_coupling_and_teach_the_way_back(reverse):
     assert conditional_error(PROBLEM, lambda x: bridge.translate(x, reverse=reverse), 60, 300) < 1.5
     rng = np.random.default_rng(0)
     x0 = PROBLEM.source(4000, rng)
-    back = bridge.translate(PROBLEM.conditional(x0, rng), reverse=not reverse)
-    assert back.std(0) == pytest.approx(0.5, rel=0.07)
-    assert np.mean(back * x0) > 0.25 * 0.2  # a true draw keeps 0.24 of the variance
+    x1 = PROBLEM.conditional(x0, rng)
+    back = bridge.translate(x1, reverse=not reverse)
+    assert np.mean(back * x1) == pytest.approx(np.mean(x0 * x1), rel=0.05)
+    for centre in PROBLEM.centres:
+        assert ks_2samp(back @ centre, x0 @ centre).statistic < 0.05
     assert sbridge.status(bridge)["verdict"] == "matched"
 
 
