@@ -45,7 +45,8 @@ def test_the_drift_leads_to_the_conditional_law_that_the_gains_state(seed):
     (gains, centres, branches), x = uneven(0.5, seed), torch.tensor([0.05, 0.4, -0.3])
     ends = simulate(drift_of(branches), x.expand(20_000, 3), 0.5**0.5, steps=60)
     chances = (branches.log_weights + (x @ gains @ x / 2 + centres @ x) / 0.5).softmax(0)
-    assert abs((first := ends[:, 0] > 0).float().mean() - chances[0]) < 0.015
+    first = ends[:, 0] > 0
+    assert abs(first.float().mean() - chances[0]) < 0.015
     for k, rows in enumerate((ends[first], ends[~first])):
         assert torch.allclose(rows.mean(0), centres[k] + gains[k] @ x, atol=0.04)
         assert torch.allclose(rows.T.cov(), 0.5 * gains[k], atol=0.04)
