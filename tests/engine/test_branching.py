@@ -42,7 +42,7 @@ def test_clusters_that_branches_would_misshape_are_trained():
     assert any("branches" in name for name in bridge.tensors)
     assert trained_ways(bridge) == {"forward", "backward"}
     moved = bridge.translate(rng.exponential(size=(5000, 3)))[:, 1:]
-    assert np.abs(np.mean(moved**3, 0)).max() < 0.5  # the branches alone leave a third moment of 1.6
+    assert np.abs(np.mean(moved**3, 0)).max() < 0.5  # the branches alone leave 1.6
 
 
 def test_a_taught_fit_resumes_to_the_same_bits_and_exports_its_branches(tmp_path):
