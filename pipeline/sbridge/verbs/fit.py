@@ -32,7 +32,7 @@ from sbridge.storage.records import Record
 from sbridge.storage.run import Location, Run
 from sbridge.tracking.mirror import Mirror
 from sbridge.tracking.progress import Progress
-from sbridge.verbs.chains import chain_header, leg_jobs, timeline_of
+from sbridge.verbs.chains import chain_header, leg_jobs, timeline_of, with_times
 from sbridge.verbs.estimate import introduce
 from sbridge.verbs.prepare import (
     Inputs,
@@ -98,6 +98,8 @@ def _is_object(given: Any) -> bool:
 
 def _fit(job: Job, given: dict[str, Any], holdout: Any) -> Run:
     run = Run.find(job.run or "")
+    if opened := with_times(job, given["source"], given["target"]):
+        given = given | {"source": opened}
     timeline = timeline_of(job, given["source"], given["target"], holdout, run)
     if run is not None and run.header.get("chain") != (timeline and timeline._asdict()):
         raise different(run, "its times are not these")
@@ -130,7 +132,7 @@ def resume(
 
 
 def _fit_chain(job: Job, run: Run | None, timeline: Timeline, given: dict[str, Any]) -> Run:
-    """Every leg is checked before any is trained, and only one leg's rows are open at a time."""
+    """Every leg is checked before any is trained."""
     jobs = leg_jobs(job, timeline)
     with ExitStack() as stack:
         if run is None:
