@@ -14,7 +14,7 @@ from sbridge.engine.model import AVERAGE, Arrays, Model
 from sbridge.engine.partners import near_condition
 from sbridge.engine.rows import RealRows
 from sbridge.engine.transport import transport
-from sbridge.engine.whole import TRAINED, whole_rows
+from sbridge.engine.whole import surveyed_rows
 from sbridge.methods.samplers import Sampling
 from sbridge.metrics import energy_distance, transport_cost
 from sbridge.plan.problem import Problem
@@ -61,6 +61,8 @@ class Scorer:
         few = int(SCORING_SHARE * 3 * recipe.train.steps * recipe.train.batch / (steps + 1))
         few = min(max(few // recipe.train.accumulate, 16), 500)
         previewed = max(PREVIEW_VALUES // self._problem.schema.width, 8)
+        if frame.basis is not None:  # scores lift rows to their full width
+            held = {end: rows[: 16 * previewed] for end, rows in held.items()}
         if not round_.last:
             held = {end: rows[: max(2 * few, previewed)] for end, rows in held.items()}
         shown = {end: frame.at(end, rows.values) for end, rows in held.items()}
@@ -127,9 +129,11 @@ class Scorer:
         if frame.basis is None:
             rows = self._real.partners(goals, start, rng)[1]
         else:
-            rows = whole_rows(self._run, start, TRAINED)
+            rows = surveyed_rows(self._run, start)
+            rows = Rows.join([rows] * max(n // len(rows), 1)).resampled(rng)
             if goals.condition is not None and rows.condition is not None:
-                rows = rows[near_condition(goals.condition, rows.condition, rng)]
+                offered = frame.condition.enter(rows.condition).astype(np.float32)
+                rows = rows[near_condition(goals.condition, offered, rng)]
             rows, rest = frame.split(start, whole := rows, rng)
         recipe, found = problem.recipe, []
         flows = recipe.sigma > 0 and recipe.train.reverse and problem.sampler.mixes
