@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import cast
 
@@ -29,6 +29,7 @@ SMALL = 64  # up to this side, products are quicker in float32
 MOMENTUM, MUON_SIZE = 0.9, 0.4
 
 Batch = Sequence[Sequence[Piece]]  # each direction's pieces
+Map = Callable[..., Iterable[None]]
 Number = float | Tensor  # a tensor in a CUDA graph
 
 
@@ -53,22 +54,23 @@ class Descent:
         self.stopping = threading.Event()  # set from another thread to abandon the round
 
     def run(
-        self, round_: Round, done: int, batches: Mapping[Direction, Batches]
+        self, round_: Round, done: int, batches: Mapping[Direction, Batches], each: Map = map
     ) -> dict[str, float]:
         """The round's steps, after `done` earlier ones, and each direction's mean squared error.
 
         Only these directions are touched, so an idle one's moments and average do not tick.
+        `each` takes the directions of a step.
         """
         train = self._model.problem.recipe.train
         drifts = [self._model.drift(direction) for direction in batches]
         totals = drifts[0].schedule.new_zeros(len(batches))
         owed: dict[int, Callable[[], None]] = {}
-        take: Callable[..., None] = partial(self._step, drifts, totals, _parameters(drifts))
+        take: Callable[..., None] = partial(self._step, each, drifts, totals, _parameters(drifts))
         if self._world > 1:
             take = partial(self._shared_step, drifts, totals, owed)
         elif self._graphs:
             take = Graphed(take, torch.nn.ModuleList(drifts).zero_grad)
-        steps = (each.steps(round_, self._rank, self._world) for each in batches.values())
+        steps = (way.steps(round_, self._rank, self._world) for way in batches.values())
         for step, batch in enumerate(zip(*steps, strict=True)):
             if self.stopping.is_set():
                 raise RunError(f"Round {round_.version} was abandoned.")
@@ -85,15 +87,18 @@ class Descent:
 
     def _step(
         self,
+        each: Map,
         drifts: list[Drift],
         totals: Tensor,
         parameters: list[torch.nn.Parameter],
         batch: Batch,
         *numbers: Number,
     ) -> None:
-        for drift, pieces, total in zip(drifts, batch, totals, strict=True):
+        def learn(drift: Drift, pieces: Sequence[Piece], total: Tensor) -> None:
             for piece in pieces:
                 _loss(drift, piece, total).backward()
+
+        list(each(learn, drifts, batch, totals))
         self._update(parameters, *numbers)
 
     def _shared_step(

@@ -10,6 +10,7 @@ from sbridge.core.randomness import numpy_stream, torch_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.hardware import Hardware
 from sbridge.engine.judge import judge
+from sbridge.engine.latents import in_pixels
 from sbridge.engine.model import AVERAGE, Arrays, Model
 from sbridge.engine.partners import near_condition
 from sbridge.engine.rows import RealRows
@@ -37,7 +38,7 @@ class Scorer:
 
     def __init__(self, run: Run, problem: Problem, hardware: Hardware) -> None:
         self._problem, self._device = problem, hardware.device
-        self._run, self._real = run, RealRows(run, problem)
+        self._run, self._real, self._hardware = run, RealRows(run, problem), hardware
         self._probes: Arrays = {}
         self._landmarks: Arrays = {}
 
@@ -77,7 +78,7 @@ class Scorer:
         preview = {str(name): x[:previewed] for name, x in shown.items()}
         if round_.last and self._problem.is_images and self._problem.sampler.has_path:
             preview["paths"] = self._paths(model, held["source"][:STRIP_ROWS])
-        return metrics, preview
+        return metrics, in_pixels(preview, self._problem, self._hardware)
 
     def _one_way(
         self,
@@ -97,7 +98,7 @@ class Scorer:
             move = partial(self._moved, model, direction, steps=2 * steps)
             x = move(held[start][: 20 * few])
             self._measure(model, direction)
-            marks = self._landmarks.get(LANDMARKS + finish, [None])[-1]
+            marks = self._landmarks.get(LANDMARKS + finish, [None])[-int(self._problem.noise)]
             settle = partial(frame.support(finish).settle, landmarks=marks)
             metrics = judge(self._run, self._problem, direction, move, settle, 20 * few)
         results = frame.at(finish, x)
@@ -149,14 +150,15 @@ class Scorer:
         """Forward paths (times, n, *shape), at even times on the Brownian clock."""
         recipe, frame = self._problem.recipe, self._problem.frame
         stream = torch_stream(self._device, recipe.seed, "scores", "paths")
-        sampling = Sampling(2 * recipe.sampler.steps, STRIP_TIMES, clean=True)
+        sampling = Sampling(2 * recipe.sampler.steps, STRIP_TIMES, self._problem.noise, True)
         states = transport(model, Direction.FORWARD, rows, sampling, stream)
         timed = zip(STRIP_TIMES, states, strict=True)
         return np.stack([frame.between(1 - t, t, x) for t, x in timed])
 
     def _moved(
-        self, model: Model, direction: Direction, rows: Rows, steps: int, noise: float = 1
+        self, model: Model, direction: Direction, rows: Rows, steps: int, noise: float | None = None
     ) -> np.ndarray:
+        noise = self._problem.noise if noise is None else noise
         stream = torch_stream(self._device, self._problem.recipe.seed, "scores", direction)
         sampling = Sampling(steps, noise=noise, clean=self._problem.is_pictures)
         return transport(model, direction, rows, sampling, stream)[0]

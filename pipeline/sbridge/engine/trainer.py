@@ -59,11 +59,14 @@ class Trainer:
         # Directions that share nothing train side by side, with the same result, and so take up
         # whatever time the simulator leaves idle. Teams of several threads would spin instead.
         network = problem.recipe.network
-        self._apart = (
+        threaded = (
             (world, hardware.device.type, torch.get_num_threads()) == (1, "cpu", 1)
-            and not (network.shared or is_own(network.kind))
+            and not is_own(network.kind)
             and not hardware.compiles(problem.recipe.preset)
         )
+        self._apart = threaded and not network.shared
+        # A shared U-Net's two gradients have one sum, whichever of them is ready first.
+        self._abreast = threaded and network.kind == "unet" and problem.recipe.train.accumulate == 1
 
     @memory_advice(
         "training",
@@ -143,6 +146,9 @@ class Trainer:
         if self._apart:
             with ThreadPoolExecutor() as threads:
                 losses = list(threads.map(descend, [{way: batches[way]} for way in batches]))
+        elif self._abreast:
+            with ThreadPoolExecutor(len(batches)) as threads:
+                losses = [descend(batches, threads.map)]
         else:
             with torch.random.fork_rng([]):  # dropout in a user's network draws on the global one
                 torch.manual_seed(derive(self._problem.recipe.seed, "dropout", round_.version))

@@ -39,7 +39,7 @@ def compare(
     if len(start.values) < 2:
         raise InputError("Under 2 unseen rows share a class at both ends. Give more rows to score.")
 
-    request = Request(direction is Direction.BACKWARD, [time], seed=seed)
+    request = Request(direction is Direction.BACKWARD, [time], noise=problem.noise, seed=seed)
     moved = bridge.leg.move(start, request)[0, 0]
     # The baselines know nothing of curves: they work on the values, in units of one size.
     unit = problem.frame.spreads() / problem.frame.unit

@@ -89,6 +89,11 @@ def _mlp(spec: Spec) -> nn.Module:
     return MLP(size, CLOCK_SIZE, context, network.width, network.depth, network.potential)
 
 
+def _unet(spec: Spec) -> nn.Module:
+    network = spec.recipe.network
+    return UNet(*spec.shaped, network.patch, network.dense, network.mirrors)
+
+
 def _aim_units(drift: Drift, hints: Hints, rng: Generator) -> None:
     """Point the first layer along the directions in which the ends are not Gaussian.
 
@@ -175,9 +180,9 @@ NETWORKS = {
         _mlp, lambda _: VectorDrift, ("network.depth", "network.potential"), place=_place_mlp
     ),
     "unet": Network(
-        lambda spec: UNet(*spec.shaped, spec.recipe.network.patch),
+        _unet,
         _shaped,
-        ("network.depth", "network.patch"),
+        ("network.depth", "network.patch", "network.dense", "network.mirrors"),
         spatial=True,
     ),
     "mixture": Network(

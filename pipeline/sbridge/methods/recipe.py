@@ -39,6 +39,10 @@ class NetworkSettings(Settings):
     """Residual layers; blocks a level for unet."""
     patch: Annotated[int, Field(ge=1, le=64)] = 1
     """The side, in pixels, of the cells that unet works on. Chosen from the size of images."""
+    dense: bool = True
+    """Give a unet of depth 1 a dense block on its coarsest grid. New spectral fits have none."""
+    mirrors: bool = False
+    """Also train unet on mirror images, telling it which they are. Chosen for paired photographs."""
     spectral: bool = False
     """Start images from a Gaussian bridge by frequency. New fits take it for most images."""
     shared: bool = AUTO
@@ -96,6 +100,8 @@ class CouplingSettings(Settings):
 class SamplerSettings(Settings):
     steps: Count = AUTO
     """Steps when simulating for the cache. Translating takes twice as many."""
+    flow: bool = False
+    """Translate by the probability flow, unless noise or draws are asked for."""
     keep: float = Field(0.7, gt=0, lt=1)
     """The correlation between a row and its noised copy in sdedit."""
 

@@ -108,7 +108,8 @@ class Bridge:
         }
         refuse_first(faults)
         count = draws if draws is not None else MEAN_DRAWS if mean else 1
-        level = float(not ode) if noise is None else noise
+        usual = 1.0 if mean or draws is not None else self.problem.noise
+        level = usual * (not ode) if noise is None else noise
         request = (Mean if mean else Request)(reverse, clock, count, steps, level, seed)
         plain = (draws, steps, noise) == (None, None, None) and not clock
         if mean and plain and len(self.route.legs) == 1 and self.problem.predicts_mean:

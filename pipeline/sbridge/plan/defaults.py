@@ -6,6 +6,7 @@ from typing import Any
 
 from sbridge.core.paths import Interpolant
 from sbridge.core.references import Reference, reference
+from sbridge.core.shaped import EarlyInterpolant
 from sbridge.data.selection import Schema
 from sbridge.laws.choice import WIDEST
 from sbridge.methods.checks import require_sound
@@ -34,7 +35,10 @@ def reference_of(recipe: Recipe) -> Reference:
 
 def interpolant_of(recipe: Recipe, frame: Frame) -> Interpolant:
     eps = (recipe.sigma / frame.unit) ** 2 * reference_of(recipe).eps
-    return network_named(recipe.network.kind).path(eps, recipe.reference.power)
+    early = recipe.paired and recipe.network.spectral and recipe.preset == "cpu"
+    return (EarlyInterpolant if early else network_named(recipe.network.kind).path)(
+        eps, recipe.reference.power
+    )
 
 
 def resolve(
@@ -61,7 +65,7 @@ def resolve(
         "coupling.phases": 8,
         "coupling.anchor": 0.5,
         **(
-            for_images(given, method, schema, n, frame.finest)
+            for_images(given, method, schema, n, frame.finest, len(rows))
             if images
             else _for_vectors(schema, n)
         ),

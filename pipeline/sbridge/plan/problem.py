@@ -73,7 +73,9 @@ class Problem:
 
     @property
     def sampler(self) -> Sampler:
-        return replace(self.method.sampler, own=self.network.walk or self.method.sampler.own)
+        usual = self.method.sampler
+        restoring = usual.restoring if self.recipe.paired and self.is_pictures else None
+        return replace(usual, own=self.network.walk or restoring or usual.own)
 
     @property
     def is_images(self) -> bool:
@@ -88,9 +90,17 @@ class Problem:
 
     @property
     def predicts_mean(self) -> bool:
-        """Whether one step to the predicted end stands in for the mean of many dear draws."""
+        """Whether one step to the predicted end stands in for the mean of many dear draws.
+
+        Without pairs that step would give the mean of chance partners, which is a blur.
+        """
         noisy = self.sampler.has_path and self.recipe.sigma > 0
-        return self.is_images and noisy and not self.schema.treated
+        return self.is_images and noisy and self.recipe.paired and not self.schema.treated
+
+    @property
+    def noise(self) -> float:
+        """The share of sigma with which one result for each row is made."""
+        return float(not self.recipe.sampler.flow)
 
     def ties(self, *position: int | str) -> np.random.Generator | None:
         """What spreads the rows that share a value. Between pairs, that would only be noise."""

@@ -144,9 +144,9 @@ def _pictures(bridge: Bridge, title: str) -> Iterator[Section]:
     n = samples.most_rows(problem, pictures.MOST_IMAGES if images else POINTS)
     rows = {end: each.filled(n) for end, each in samples.from_run(bridge, n, 0).items()}
     arrays = {end: each.values for end, each in rows.items()}
-    arrays["forward"] = move(rows["source"], Request())[0, 0]
+    arrays["forward"] = move(rows["source"], Request(noise=problem.noise))[0, 0]
     if problem.recipe.train.reverse and "source" in problem.inputs:
-        arrays["backward"] = move(rows["target"], Request(reverse=True))[0, 0]
+        arrays["backward"] = move(rows["target"], Request(True, noise=problem.noise))[0, 0]
     text = (
         "Each translation lies under its input."
         if images
@@ -156,7 +156,7 @@ def _pictures(bridge: Bridge, title: str) -> Iterator[Section]:
     )
     yield Section(f"Source, translated and target{title}", text, pictures.preview(arrays, header))
     if problem.sampler.has_path:
-        request = Request(times=np.linspace(0, 1, STOPS).tolist())
+        request = Request(times=np.linspace(0, 1, STOPS).tolist(), noise=problem.noise)
         paths = move(rows["source"][: 5 if images else PATHS], request)[0]
         text = "One draw of the path of each of a few source rows."
         days = numbered(bridge.timeline.labels)
