@@ -42,7 +42,7 @@ class NetworkSettings(Settings):
     dense: bool = True
     """Give a unet of depth 1 a dense block on its coarsest grid. New spectral fits have none."""
     mirrors: bool = False
-    """Also train unet on mirror images, telling it which they are. Chosen for paired photographs."""
+    """Also train unet on mirror images, and tell it which. Chosen for paired photographs."""
     spectral: bool = False
     """Start images from a Gaussian bridge by frequency. New fits take it for most images."""
     shared: bool = AUTO
