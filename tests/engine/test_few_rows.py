@@ -70,6 +70,21 @@ def test_rows_keep_their_places_when_each_condition_has_few():
     assert np.mean((bridge.translate(new, condition=ages[2]) - wanted) ** 2) < 0.25
 
 
+def test_a_straight_effect_of_the_condition_is_not_made_worse_by_training():
+    rng = np.random.default_rng(0)
+    ages = rng.integers(20, 80, (3, 250, 1)) / 50
+    a, b, new = rng.normal(size=(3, 250, 8)) + ages
+    default, base = (
+        sbridge.fit(a, b + 1, conditions=(ages[0], ages[1]), set=settings)
+        for settings in ({}, {"train.lr": 1e-12, "train.steps": 1})
+    )
+    ours, plain = (
+        np.mean((bridge.translate(new, condition=ages[2]) - new - 1) ** 2)
+        for bridge in (default, base)
+    )
+    assert ours < 1.05 * plain
+
+
 def test_a_plan_that_the_laws_changed_resumes_to_the_same_bits(tmp_path):
     with pytest.raises(runs.Crash), runs.after_rounds(None, runs.crash):
         runs.fit(tmp_path, coupling__block=None)

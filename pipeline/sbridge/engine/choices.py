@@ -6,7 +6,7 @@ from typing import Any
 from sbridge.core.direction import Direction
 from sbridge.engine.arrival import arrives
 from sbridge.engine.model import Model
-from sbridge.engine.smoothed import GLANCE, SmoothedRows
+from sbridge.engine.smoothed import GLANCE, SmoothedRows, is_linear_gaussian
 from sbridge.methods.couplings import COPULA, OT, TAUGHT
 from sbridge.methods.table import first_coupling
 from sbridge.plan.problem import Problem
@@ -41,11 +41,19 @@ def choices(run: Run, model: Model) -> dict[str, Settings]:
     }
 
 
+def _scattered(real: SmoothedRows, problem: Problem) -> bool:
+    """Whether the conditions are too many for each to have a law."""
+    conditioned = problem.schema.condition_width and problem.recipe.smoothing
+    return bool(conditioned) and not any(real.laws.values())
+
+
 def _start(real: SmoothedRows, problem: Problem, asked: Settings) -> Settings:
-    laws = real.laws.values()
     # OT among the few rows of each of many conditions pairs them at random. The base does better.
-    scattered = problem.schema.condition_width and problem.recipe.smoothing and not any(laws)
-    if scattered and real.count("source") <= GLANCE and "coupling.warmup" not in asked:
+    if (
+        _scattered(real, problem)
+        and real.count("source") <= GLANCE
+        and "coupling.warmup" not in asked
+    ):
         return {"coupling.warmup": 0}
     ends = real.whole_laws()
     return {"coupling.start": COPULA.name} if ends and all(end.law.frame for end in ends) else {}
@@ -55,6 +63,8 @@ def _savings(real: SmoothedRows, model: Model) -> Settings:
     """A drift that is a bridge already, and arrives, could gain only noise from training."""
     ends = real.whole_laws()
     gaussian = bool(ends) and all(end.is_gaussian for end in ends)
+    if _scattered(real, problem := model.problem):
+        gaussian = all(is_linear_gaussian(real, problem, end) for end in problem.inputs)
     done = [way for way in Direction if gaussian or arrives(real, model, way)]
     if len(done) == 2:
         log.info(
@@ -70,7 +80,7 @@ def _savings(real: SmoothedRows, model: Model) -> Settings:
         log.info(
             "A bridge in closed form fits the %s, so it teaches the other way.", done[0].ends[1]
         )
-        steps = max(model.problem.recipe.train.steps // 2, 1)
+        steps = max(problem.recipe.train.steps // 2, 1)
         return {"coupling.start": TAUGHT[done[0]].name, "train.steps": steps} | ONE_PHASE
     return {}
 

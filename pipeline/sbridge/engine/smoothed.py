@@ -13,12 +13,14 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
+from sbridge.core.base import centred
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.rows import RealRows
 from sbridge.laws.choice import Smoothing, choose
 from sbridge.laws.copula import copula_pairs
+from sbridge.laws.linear import follows_a_line
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
@@ -77,6 +79,17 @@ def _chosen(rows: Rows, strength: float, rng: Generator) -> dict[Key, Smoother]:
             share = 1 / (1 + len(which) * found.misfit / HALF_REAL)
             laws[key] = Smoother(found, strength * share)
     return laws
+
+
+def is_linear_gaussian(real: RealRows, problem: Problem, end: str) -> bool:
+    """Whether an end is one Gaussian about a mean that is linear in the condition."""
+    rng = numpy_stream(problem.recipe.seed, "line", end)
+    rows = real.stored(end, min(real.count(end), MOST_ROWS), rng).resampled(rng)
+    x, condition = torch.from_numpy(rows.values).flatten(1), torch.tensor(rows.condition)
+    if len(x) < 4 * (SMALLEST_GROUP + condition.shape[1]) or not follows_a_line(x, condition):
+        return False
+    found = _chosen(Rows(centred(x, condition)[1].numpy()), 1, rng)[()]
+    return found.smoothing.is_gaussian and found.share == 1
 
 
 def _aside(x: np.ndarray) -> np.ndarray:
