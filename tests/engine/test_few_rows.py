@@ -85,6 +85,15 @@ def test_a_straight_effect_of_the_condition_is_not_made_worse_by_training():
     assert ours < 1.05 * plain
 
 
+def test_a_curve_between_two_of_many_columns_is_kept():
+    rng = np.random.default_rng(0)
+    (a, b), new = rng.normal(size=(2, 400, 30)), rng.normal(size=(2000, 30))
+    b[:, 1] = b[:, 0] ** 2 + 0.2 * b[:, 1]
+    moved = sbridge.fit(a, b).translate(new)
+    assert np.median(np.abs(moved[:, 1] - moved[:, 0] ** 2)) < 0.3  # real 0.13, Gaussian 1.1
+    assert np.mean(moved[:, 2:] * new[:, 2:]) > 0.9
+
+
 def test_a_plan_that_the_laws_changed_resumes_to_the_same_bits(tmp_path):
     with pytest.raises(runs.Crash), runs.after_rounds(None, runs.crash):
         runs.fit(tmp_path, coupling__block=None)

@@ -17,7 +17,7 @@ def chosen(x):
 
 def draws(smoothing, x, copies=20):
     rows = torch.tensor(x).float().repeat(copies, 1)
-    return smoothing.law.smooth(rows, np.random.default_rng(1)).numpy()
+    return smoothing.smooth(rows, np.random.default_rng(1)).numpy()
 
 
 def flat(n, d, seed):
@@ -97,9 +97,11 @@ def test_copula_pairs_have_the_laws_as_marginals():
 @pytest.mark.parametrize("other", [0, 2])
 def test_a_curve_among_many_plain_columns_is_not_smoothed_away(other):
     x = np.random.default_rng(other).standard_normal((400, 30))
-    assert not chosen(x).misfit
+    assert chosen(x).is_whole
     x[:, 1] = x[:, 0] * x[:, other] + 0.2 * x[:, 1]
     x[:, 1] = stats.norm.ppf(stats.rankdata(x[:, 1]) / 401)
     found = chosen(x)
-    assert found.misfit > 0.1
+    y, kept = draws(found, x, 1), sorted({0, 1, other})
+    assert y[:, kept] == pytest.approx(x[:, kept], abs=1e-3)
+    assert abs(np.mean(y[:, 3:] * x[:, 3:])) < 0.05 and y[:, 3:].std() == pytest.approx(1, abs=0.05)
     assert set(found.directions[30:].argmax(1).tolist()) == {0, 1, other}

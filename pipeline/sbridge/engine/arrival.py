@@ -24,7 +24,7 @@ def arrives(real: SmoothedRows, model: Model, direction: Direction) -> bool:
     if getattr(model.drift(direction), "branches", None) is None:
         return False
     found = real.laws[finish][()].smoothing
-    if found.misfit or not isinstance(law := found.law, Clusters):
+    if not found.is_whole or not isinstance(law := found.law, Clusters):
         return False
     rng, n = numpy_stream(recipe.seed, "arrival", direction), min(real.count(finish), MOST_DRAWS)
     stream = torch_stream(torch.device("cpu"), recipe.seed, "arrival", direction)

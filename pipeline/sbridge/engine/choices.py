@@ -19,6 +19,7 @@ Settings = dict[str, Any]
 
 ON_OT = {"coupling.start", "coupling.block", "coupling.pool"}
 TUNING = ("rounds", "train.", "coupling.", "network.", "init.")
+CURVE_STEPS = 60  # a round, at the least: a thin ridge is slow to learn
 ONE_PHASE = {"coupling.warmup": 1, "coupling.anchor": 0}
 
 
@@ -55,6 +56,9 @@ def _start(real: SmoothedRows, problem: Problem, asked: Settings) -> Settings:
         and "coupling.warmup" not in asked
     ):
         return {"coupling.warmup": 0}
+    curved = any(each.carry is not None for laws in real.laws.values() for each, _ in laws.values())
+    if curved and "train.steps" not in asked:
+        return {"train.steps": max(problem.recipe.train.steps, CURVE_STEPS)}
     ends = real.whole_laws()
     return {"coupling.start": COPULA.name} if ends and all(end.law.frame for end in ends) else {}
 

@@ -58,7 +58,7 @@ def _laws(real: RealRows, problem: Problem, end: str) -> dict[Key, Smoother]:
     values, strength = count * problem.bridged.width, problem.recipe.smoothing
     if count > GLANCE and (count > MOST_ROWS or values > MOST_VALUES):
         glance = _chosen(real.stored(end, GLANCE, rng), 0, rng)
-        simple = all(each.law.frame and not each.misfit for each, _ in glance.values())
+        simple = all(each.law.frame and each.is_whole for each, _ in glance.values())
         if not (glance and simple) or values > 8 * MOST_VALUES:
             return glance
     return _chosen(real.stored(end, count, rng), strength, rng)
@@ -89,7 +89,7 @@ def is_linear_gaussian(real: RealRows, problem: Problem, end: str) -> bool:
     if len(x) < 4 * (SMALLEST_GROUP + condition.shape[1]) or not follows_a_line(x, condition):
         return False
     found = _chosen(Rows(centred(x, condition)[1].numpy()), 1, rng)[()]
-    return found.smoothing.is_gaussian and found.share == 1
+    return found.smoothing.is_gaussian and found.smoothing.is_whole
 
 
 def _aside(x: np.ndarray) -> np.ndarray:
@@ -126,8 +126,9 @@ class SmoothedRows(RealRows):
 
     def whole_laws(self) -> list[Smoothing]:
         """Both ends' laws, if all draws come from those two, and else none."""
-        found = [each[()] for each in self.laws.values() if () in each and each[()].share == 1]
-        return [each.smoothing for each in found] * (len(found) == 2)
+        found = [each[()] for each in self.laws.values() if () in each]
+        whole = [each for each, share in found if share == 1 and each.is_whole]
+        return whole * (len(whole) == 2)
 
     def directions(self) -> torch.Tensor:
         """Those of all the laws."""
@@ -151,6 +152,6 @@ class SmoothedRows(RealRows):
         values = rows.values.reshape(len(rows), -1).copy()
         for key, members in _groups(rows):
             if key in laws and len(some := members[rng.random(len(members)) < laws[key].share]):
-                law = laws[key].smoothing.law
-                values[some] = law.smooth(torch.from_numpy(values[some]), rng).numpy()
+                smoothing = laws[key].smoothing
+                values[some] = smoothing.smooth(torch.from_numpy(values[some]), rng).numpy()
         return rows.holding(values.reshape(rows.values.shape))

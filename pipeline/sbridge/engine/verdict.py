@@ -8,12 +8,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.random import Generator
-from scipy.special import ndtri
 
 from sbridge.engine.anchor import gap_noise, marginal_gap
-from sbridge.laws.curves import missed_curves
+from sbridge.laws.curves import missed_curves, normal_scores
 from sbridge.methods.gaussian import gaussian_bridge
 
 CHANCE = 0.003  # that sampling noise alone fails some column
@@ -60,18 +58,6 @@ def miss(x: np.ndarray, real: np.ndarray, rng: Generator) -> Miss:
     return Miss(float(columns.max()), int(columns.argmax()) * step)
 
 
-def normal_scores(x: np.ndarray) -> np.ndarray:
-    """By column. Equal values get equal scores."""
-    n, columns = len(x), np.ascontiguousarray(x.T)
-    order, places = np.argsort(columns), np.arange(n)
-    rises = np.diff(np.take_along_axis(columns, order, 1), prepend=np.nan, append=np.nan) != 0
-    firsts = np.maximum.accumulate(np.where(rises[:, :-1], places, 0), 1)
-    lasts = np.minimum.accumulate(np.where(rises[:, 1:], places, n)[:, ::-1], 1)[:, ::-1]
-    scores = np.empty(columns.shape)
-    np.put_along_axis(scores, order, ndtri(np.arange(1, 2 * n) / (2 * n))[firsts + lasts], 1)
-    return scores.T
-
-
 def kept(start: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """The correlation of each column's normal scores before and after; NaN for a constant one."""
     a, b = (scores - scores.mean(0) for scores in map(normal_scores, (start, moved)))
@@ -89,7 +75,7 @@ def erased(start: np.ndarray, moved: np.ndarray, real: np.ndarray, rng: Generato
 
 def straightened(x: np.ndarray, real: np.ndarray) -> int:
     """A column whose curved relation to others differs between rows x and real rows, or -1."""
-    gains = missed_curves(*(torch.tensor(normal_scores(rows)).float() for rows in (real, x)))
+    gains = missed_curves(real, x)
     return int(gains.argmax()) if gains.max() > LOST_CURVE else -1
 
 

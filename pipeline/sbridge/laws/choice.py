@@ -25,6 +25,7 @@ LARGEST_MIXTURE = 1.5e8  # multiplications in one step of EM, on a few thousand 
 ERRORS = 1.5  # standard errors by which a richer law must win
 LEAST_MISFIT = 0.01
 DRAWS = 2000  # from a law, to hold against the rows
+MOST_CURVED = 6  # columns in which a smoothed row keeps its values
 DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
 
 Law = Clusters | Factors
@@ -37,12 +38,23 @@ class Smoothing:
 
     `directions` (m, d) are those in which the rows are not Gaussian, each as long as its gain in
     log likelihood. `misfit` is how much log likelihood a row the law's family is seen to leave
-    out, or zero if the rows show none.
+    out, or zero if the rows show none. Where the law lacks a curve between some columns, a row
+    keeps its own values in those, and `carry` (d, d) regresses all columns on them.
     """
 
     law: Law
     directions: Tensor
     misfit: float
+    carry: Tensor | None = None
+
+    def smooth(self, x: Tensor, rng: Generator) -> Tensor:
+        drawn = self.law.smooth(x, rng)
+        return drawn if self.carry is None else drawn.addmm(x - drawn, self.carry)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the law holds all that the rows show."""
+        return not self.misfit and self.carry is None
 
     @property
     def is_gaussian(self) -> bool:
@@ -51,6 +63,7 @@ class Smoothing:
 
     def arrays(self) -> dict[str, np.ndarray]:
         named = {**asdict(self.law), "directions": self.directions, "misfit": self.misfit}
+        named |= {} if self.carry is None else {"carry": self.carry}
         return {name: np.asarray(value, np.float32)[None] for name, value in named.items()}
 
     @classmethod
@@ -58,16 +71,26 @@ class Smoothing:
         named: dict[str, Any] = {
             k: torch.tensor(x[0]) if x.ndim > 1 else x.item() for k, x in arrays.items()
         }
-        directions, misfit = named.pop("directions"), named.pop("misfit")
-        return cls((Factors if "mixing" in named else Clusters)(**named), directions, misfit)
+        found = {key: named.pop(key) for key in ("directions", "misfit", "carry") if key in named}
+        return cls((Factors if "mixing" in named else Clusters)(**named), **found)
 
 
 def choose(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:
     """Laws are fitted to `first` and compared on `aside`. The winner is fitted to `every` row."""
     found = _likeliest(first, aside, every, rng)
-    gains = missed_curves(every, found.law.smooth(every[torch.arange(DRAWS) % len(every)], rng))
-    directions = torch.cat([found.directions, gains.diag()[gains > 0]])
-    return Smoothing(found.law, directions, max(found.misfit, float(gains.max())))
+    draws = found.smooth(every[torch.arange(DRAWS) % len(every)], rng)
+    gains = missed_curves(every.numpy(), draws.numpy())
+    if not (curved := gains > 0).any():
+        return found
+    directions = torch.cat([found.directions, gains.diag()[curved]])
+    if curved.sum() > MOST_CURVED:  # so many values together would give a row away
+        return Smoothing(found.law, directions, max(found.misfit, float(gains.max())))
+    spread, carry = (
+        draws.T.cov() + 1e-6 * torch.eye(len(gains)),
+        torch.zeros(len(gains), len(gains)),
+    )
+    carry[curved] = torch.linalg.solve(spread[curved][:, curved], spread[curved])
+    return Smoothing(found.law, directions, found.misfit, carry)
 
 
 def _likeliest(first: Tensor, aside: Tensor, every: Tensor, rng: Generator) -> Smoothing:

@@ -3,22 +3,37 @@
 Among many columns a likelihood on a few rows misses them, so they are looked for by name.
 """
 
+import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 
 MOST_ROWS, WIDEST_FOR_PRODUCTS = 2000, 40
-LEAST_CORRELATION, ERRORS = 0.3, 5.5  # by which rows must differ from draws; and standard errors
-CLIP, RIDGE = 3.5, 0.01
+LEAST_GAP, ERRORS = 0.3, 5.5  # in Fisher's z, between rows and draws; and in its standard errors
+CLIP, RIDGE, TIGHT = 2.0, 0.01, 0.9
 
 
-def missed_curves(rows: Tensor, draws: Tensor) -> Tensor:
+def normal_scores(x: np.ndarray) -> np.ndarray:
+    """By column. Equal values get equal scores."""
+    n, columns = len(x), np.ascontiguousarray(x.T)
+    order, places = np.argsort(columns), np.arange(n)
+    rises = np.diff(np.take_along_axis(columns, order, 1), prepend=np.nan, append=np.nan) != 0
+    firsts = np.maximum.accumulate(np.where(rises[:, :-1], places, 0), 1)
+    lasts = np.minimum.accumulate(np.where(rises[:, 1:], places, n)[:, ::-1], 1)[:, ::-1]
+    scores = np.empty(columns.shape)
+    np.put_along_axis(scores, order, ndtri(np.arange(1, 2 * n) / (2 * n))[firsts + lasts], 1)
+    return scores.T
+
+
+def missed_curves(rows: np.ndarray, draws: np.ndarray) -> Tensor:
     """For each column, the log likelihood a row of a curve that the rows have and the draws lack.
 
     A curve is a correlation between a product of two columns and the part of a third that no
-    straight line explains.
+    straight line explains. It goes by ranks, so that no tail can hide it.
     """
-    (n, d), mean, spread = rows[:MOST_ROWS].shape, rows.mean(0), rows.std(0).clamp(min=1e-6)
-    ends = [((x[:MOST_ROWS] - mean) / spread).clamp(-CLIP, CLIP) for x in (rows, draws)]
+    n, d = rows[:MOST_ROWS].shape
+    scores = (normal_scores(x[:MOST_ROWS]).clip(-CLIP, CLIP) for x in (rows, draws))
+    ends = [torch.from_numpy(x - x.mean(0)).float() for x in scores]
     precision = torch.linalg.inv(ends[0].T @ ends[0] / n + RIDGE * torch.eye(d))
     i, j = torch.triu_indices(d, d) if d <= WIDEST_FOR_PRODUCTS else torch.arange(d).expand(2, d)
     (ours, own), (theirs, usual) = (_correlations(x[:, i] * x[:, j], x @ precision) for x in ends)
@@ -27,7 +42,8 @@ def missed_curves(rows: Tensor, draws: Tensor) -> Tensor:
     # What the draws' own correlation costs in predicting the rows, over the best that can be done.
     left = (1 - ours.square()).clamp(min=0.1)
     gains = torch.log1p(gap.square() / left) / 2
-    gains = gains * (gap > LEAST_CORRELATION) * (gap > ERRORS * noise)
+    fisher = (ours.clamp(-TIGHT, TIGHT).atanh() - theirs.clamp(-TIGHT, TIGHT).atanh()).abs()
+    gains = gains * (fisher > (ERRORS * noise).clamp(min=LEAST_GAP))
     by_product, by_column = gains.amax(1), gains.amax(0)
     for columns in (i, j):
         by_column = by_column.scatter_reduce(0, columns, by_product, "amax")
