@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -72,10 +73,9 @@ def test_a_mean_keeps_a_real_pattern_and_drops_a_chance_one(tiny_fit):
 
 
 def test_the_mean_of_a_paired_fit_beats_its_linear_start_and_its_draws(squares, tiny_fit):
-    """The noise leaves a square's place in doubt, so draws differ."""
     clean = squares(300, (1, 8, 8))
-    noisy = clean + np.random.default_rng(0).normal(0, 1.3, clean.shape).astype(np.float32)
-    settings = {"train.steps": 80, "train.batch": 32, "network.width": 16}
+    noisy = clean + np.random.default_rng(0).normal(0, 0.6, clean.shape).astype(np.float32)
+    settings = {"train.steps": 60, "train.batch": 32, "network.width": 16, "sampler.steps": 6}
     linear, trained = (
         tiny_fit(noisy[50:], clean[50:], each, paired=True, rounds=2)
         for each in ({"train.lr": 1e-9}, settings)
@@ -88,12 +88,66 @@ def test_the_mean_of_a_paired_fit_beats_its_linear_start_and_its_draws(squares, 
     assert mean > start + 2 and mean > draw
 
 
-def test_sigma_for_photographs_grows_with_the_budget():
+def test_mirror_images_in_training_leave_left_and_right_apart(tiny_fit):
+    x = smooth(300, (1, 8, 8), blur=0.5)
+    y = np.roll(x, (1, 2), (2, 3))
+    settings = {"train.steps": 250, "train.batch": 32, "network.width": 16, "network.mirrors": True}
+    bridge = tiny_fit(x[50:], y[50:], settings, paired=True, rounds=2)
+    assert np.mean((bridge.translate(x[:50], mean=True) - y[:50]) ** 2) < y.var() / 4
+
+
+@pytest.mark.parametrize("shift", [(0, 0), (0, 1), (1, 0)])
+def test_smooth_pairs_are_mirrored_unless_they_are_shifted(shift, tiny_fit):
+    sharp = smooth(40, (1, 16, 16))
+    blurred = gaussian_filter(np.roll(sharp, shift, (2, 3)), (0, 0, 1, 1)).round(2)
+    bridge = tiny_fit(blurred, sharp, paired=True, rounds=1)
+    assert bridge.problem.recipe.network.mirrors == (shift == (0, 0))
+
+
+def test_unpaired_pictures_take_the_targets_look_and_keep_their_layout(tiny_fit):
+    """Soft hills become flat patches, which no linear filter can do."""
+    soft, patches = smooth(400, (1, 12, 12)), np.sign(smooth(400, (1, 12, 12), 1))
+    soft /= soft.std()
+    settings = {"network.spectral": True, "train.steps": 50, "train.batch": 32, "network.width": 16}
+    bridge = tiny_fit(soft[50:], patches, settings | {"sampler.steps": 4}, rounds=4)
+    x = soft[:50]
+    moved, draws = bridge.translate(x), bridge.translate(x, draws=2)
+    assert np.mean(np.abs(moved) < 0.5) < 0.75 * np.mean(np.abs(x) < 0.5)
+    flow, draw = (np.mean(np.sign(each) != np.sign(x)) for each in (moved, draws))
+    assert flow < 0.12 < draw
+    np.testing.assert_array_equal(moved, bridge.translate(x, ode=True))
+    assert not np.array_equal(*draws)
+    mean = bridge.translate(x[:4], mean=True)
+    assert np.mean((mean - bridge.translate(x[:4], mean=True, draws=200, seed=1)) ** 2) < 0.02
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"method": "imf"},
+        {"method": "ot-cfm"},
+        {"method": "bridge-matching", "train.reverse": False},
+        {"paired": True},
+        {"preset": "gpu"},
+    ],
+)
+def test_the_flow_is_chosen_only_where_one_network_learns_both_ways_at_once(asked):
+    usual, other = (recipe_for((3, 32, 32), 4000, each, 0.2) for each in ({}, asked))
+    assert usual.sampler.flow and usual.network.shared
+    assert not (other.sampler.flow or other.network.shared) and other.sigma < usual.sigma / 3
+
+
+def test_the_flow_is_refused_without_a_way_back():
+    with pytest.raises(sbridge.InputError, match=r"sampler\.flow needs both directions"):
+        recipe_for((3, 32, 32), 100, {"paired": True, "sampler.flow": True})
+
+
+def test_sigma_for_draws_of_photographs_grows_with_the_budget():
     digits, short, long = (
         recipe_for(shape, 4000, asked, detail)
         for shape, asked, detail in [
             ((1, 14, 14), {}, 0.6),
-            ((3, 32, 32), {}, 0.2),
+            ((3, 32, 32), {"sampler.flow": False}, 0.2),
             ((3, 32, 32), {"preset": "gpu"}, 0.2),
         ]
     )
@@ -119,8 +173,15 @@ def test_classes_steer_one_network_shared_by_both_directions(squares, tiny_fit):
     assert (moves[:20] > 4).all() and (moves[20:] < -4).all()
 
 
-def test_a_resumed_fit_ends_where_an_unbroken_one_does(tmp_path, squares, tiny_fit, monkeypatch):
-    """Weights are channels-last, so the optimiser's moments must come back in that layout."""
+@pytest.mark.parametrize("spectral", [False, True])
+def test_a_resumed_fit_ends_where_an_unbroken_one_does(
+    spectral, tmp_path, squares, tiny_fit, monkeypatch
+):
+    """Weights are channels-last, so the optimiser's moments must come back in that layout.
+
+    A spectral fit's two directions add to one network's gradients from two threads.
+    """
+    tiny_fit = partial(tiny_fit, set={"network.spectral": spectral})
     ends, train = (squares(24, (1, 10, 10)), squares(24, (1, 10, 10), 1)), Trainer.train
     whole = tiny_fit(*ends)
 

@@ -40,6 +40,10 @@ def test_latents_are_bridged_and_decoded(autoencoder, ends, tiny_fit, tmp_path):
     moved = bridge.translate(ends[0])
     assert np.abs(moved.mean(0) - goal).mean() < np.abs(start - goal).mean() / 2
     assert sbridge.evaluate(bridge, features="none")["comparisons"][0]["rows"] == 4
+    preview = bridge.run.preview(3)
+    assert (preview["forward"].shape, preview["paths"].shape) == ((4, 3, 8, 8), (9, 4, 3, 8, 8))
+    decoded = coder.decode(coder.encode(ends[1], *CPU), 3, *CPU)
+    assert np.abs(decoded - preview["target"][0]).mean((1, 2, 3)).min() < 0.01
 
     sbridge.export(bridge, tmp_path / "model")
     stored = json.loads((tmp_path / "model/model.json").read_text())["legs"][0]["autoencoder"]

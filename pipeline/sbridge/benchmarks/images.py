@@ -25,7 +25,7 @@ from sbridge.model.bridge import Bridge
 from sbridge.verbs.fit import fit
 
 SIDE, CROPS, TESTED = 32, 4000, 150
-SHOWN, ZOOM, LABEL = 12, 2, 90  # pictures across a grid, their enlargement, and a label's width
+SHOWN, ZOOM, LABEL = 12, 2, 96  # pictures across a grid, their enlargement, and a label's width
 
 
 def unpaired(options: Options) -> Iterator[Row]:
@@ -40,7 +40,7 @@ def unpaired(options: Options) -> Iterator[Row]:
         x = shown[start] = test[start]
         results = {
             "bridge": bridge.translate(x, reverse=bool(back)),
-            "bridge --ode": bridge.translate(x, reverse=bool(back), ode=True),
+            "bridge --noise 1": bridge.translate(x, reverse=bool(back), noise=1),
             "CycleGAN": peers[back](x),
         }
         for method, moved in results.items():

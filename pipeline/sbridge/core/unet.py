@@ -13,7 +13,7 @@ WIDEST = 4  # multiples of the first level's channels
 ATTENDED = 16 * 16  # a level attends if it has at most this many cells
 DEEP = 2  # blocks a level from which each is normalised, and attention replaces the dense block
 HEAD = 64  # channels
-COINS = 2**22
+COINS = 2**22  # times a time, whose last whole digits then choose the mirror images
 
 
 def _zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
@@ -157,7 +157,7 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         features = torch.cos(math.pi * t[:, None] * torch.arange(FREQUENCIES, device=t.device))
-        # The last digits of a time are as good as a coin, and the same on any number of ranks.
+        # Unlike a random draw, these are the same on any number of ranks.
         coins = (t[:, None] * COINS).long() >> torch.arange(self.axes, device=t.device) & 1
         told = [features, coins * self.training, *([] if condition is None else [condition])]
         embedding, flips = self.embed(torch.cat(told, 1)), coins.bool().T if self.training else ()

@@ -111,7 +111,14 @@ def _mixed(j: Journey) -> States:
     if j.recipe.sigma == 0:
         return _heun(j)
     drifts, level = (j.drift, j.opposite()), j.sampling.noise
-    return j.kept(samplers.remixed(*drifts, level, j.x, j.grid, j.variance, j.stream))
+    states = samplers.remixed(*drifts, level, j.x, j.grid, j.variance, j.stream)
+    if not (j.recipe.sampler.flow and j.sampling.clean and level == 0 and j.grid[-1] == 1):
+        return j.kept(states)
+    # The flow's finest detail is part the picture's own grain, which a clean step would wipe off,
+    # and part magnified noise, which its own last step would keep.
+    found = j.kept(states)
+    found[1.0] = (found[1.0] + next(states)) / 2
+    return found
 
 
 def _posterior(j: Journey) -> States:

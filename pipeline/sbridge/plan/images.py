@@ -9,7 +9,7 @@ from sbridge.errors import InputError
 from sbridge.methods.networks import network_named
 from sbridge.methods.own import is_own
 from sbridge.methods.recipe import Recipe
-from sbridge.methods.table import Method
+from sbridge.methods.table import Method, method_named
 
 IMAGE_USES = 4  # of a simulated pair
 SMALL_IMAGE = 14 * 14  # values; the size at which sigma is the data's spread
@@ -46,6 +46,12 @@ def require_images(recipe: Recipe, schema: Schema) -> None:
                 f"{name} needs rows of shape (channels, height, width), not {schema.shape}. "
                 "Leave it out, or reshape the array."
             )
+    if recipe.sampler.flow and not (
+        method_named(recipe.method).sampler.mixes and recipe.train.reverse
+    ):
+        raise InputError(
+            "sampler.flow needs both directions, and a method that takes --noise. Leave it out."
+        )
     if schema.cropped and not recipe.network.spectral:
         raise InputError("--crop needs network.spectral and a network for images. Leave one out.")
 
@@ -65,16 +71,17 @@ def unpaired_sigma(recipe: Recipe, schema: Schema, detail: float, ends: int) -> 
 
     The most is what blurs shapes, since noise averages out over their pixels. But what it drowns
     must be drawn again, and a network learns to draw only with many samples for each value.
+    The flow drowns nothing.
     """
     most = (schema.width / SMALL_IMAGE) ** (1 / 8)
-    if not recipe.network.spectral or ends == 1:
+    if not recipe.network.spectral or ends == 1 or recipe.sampler.flow:
         return most
     samples = recipe.train.steps * recipe.train.batch * recipe.rounds
     return min(max(detail * math.sqrt(samples / schema.width / REDRAWING), LEAST_SIGMA), most)
 
 
 def for_images(
-    given: Recipe, method: Method, schema: Schema, n: int, detail: float, ends: int = 2
+    given: Recipe, method: Method, schema: Schema, n: int, detail: float, ends: int
 ) -> dict[str, Any]:
     preset = given.preset or "cpu"
     spectral = given.asked().get("network.spectral", _suits_spectrum(given, schema, detail))
@@ -111,12 +118,29 @@ def for_images(
     if spectral and method.schedule.lessons and preset == "cpu":
         chosen["coupling.warmup"] = 0.7  # a small network's own pairs pass its flaws on
         chosen["coupling.pool"] = max(min(samples // 16, POOL_VALUES // schema.width) // block, 1)
+    if spectral and preset == "cpu" and given.network.kind in (None, "unet"):
+        chosen |= _for_photographs(given, method, detail, ends)
     if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:
-        steps = 16 if preset == "gpu" else 6
-        chosen["sampler.steps"] = steps // 2 if given.paired else steps
+        chosen["sampler.steps"] = 6 if preset == "cpu" else 8 if given.paired else 16
     return chosen
+
+
+def _for_photographs(given: Recipe, method: Method, detail: float, ends: int) -> dict[str, Any]:
+    """A small network cannot draw a photograph, but it can learn how two kinds of them differ.
+
+    The flow is half the difference between the two drifts, so where one network gives both, the
+    errors that they share cancel, and what the ends have in common comes through unchanged.
+    """
+    together = method.sampler.mixes and method.noise is not False and method.schedule.ways == 1
+    flows = together and ends == 2 and not given.paired and given.train.reverse is not False
+    return {
+        "network.dense": False,  # it learns pictures by heart, and doubles Muon's work
+        "network.mirrors": given.paired and detail < SMOOTH,
+        "network.shared": flows,
+        "sampler.flow": flows,
+    }
 
 
 def _suits_spectrum(given: Recipe, schema: Schema, detail: float) -> bool:
