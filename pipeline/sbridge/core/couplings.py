@@ -9,6 +9,7 @@ from sbridge.errors import RunError
 
 MARGINAL_TOLERANCE = 0.02  # L1; drawing a block's pairs from the plan errs by much more
 CORNER = 512  # rows a side, at most
+ATTEMPTS = 3  # from a corner, each about the potentials that the last one reached
 OVERSHOOT = 0.8
 DEEPEST = 40  # a kernel is cut off at e^-40: smaller entries would be slow subnormal numbers
 
@@ -34,11 +35,13 @@ def entropic_plan(cost: Tensor, eps: float) -> Tensor:
 
     with warnings.catch_warnings(action="ignore"):  # the marginals are checked instead
         if eps > 0 and (corner := min(*cost.shape, 4 * CORNER) // 4) >= CORNER // 8:
-            plan, error = _sinkhorn(cost, eps, exact(cost[:corner, :corner])[1], 300)
-            if error <= MARGINAL_TOLERANCE:
-                return plan
+            v = exact(cost[:corner, :corner])[1]
+            for _ in range(ATTEMPTS):
+                plan, error, v = _sinkhorn(cost, eps, v, 150)
+                if error <= MARGINAL_TOLERANCE:
+                    return plan
         plan, v = exact(cost)
-        plan, error = _sinkhorn(cost, eps, v, 10_000) if eps > 0 else (plan, _miss(plan))
+        plan, error = _sinkhorn(cost, eps, v, 10_000)[:2] if eps > 0 else (plan, _miss(plan))
     if not error <= MARGINAL_TOLERANCE:
         raise RunError(
             f"Optimal transport on a block of {len(cost)} rows missed a marginal by {error:.3g}. "
@@ -47,14 +50,15 @@ def entropic_plan(cost: Tensor, eps: float) -> Tensor:
     return plan
 
 
-def _sinkhorn(cost: Tensor, eps: float, v: Tensor, most: int) -> tuple[Tensor, float]:
-    """The plan and its error, starting from the potentials v of the first columns.
+def _sinkhorn(cost: Tensor, eps: float, v: Tensor, most: int) -> tuple[Tensor, float, Tensor]:
+    """The plan, its error and its potentials, starting from the potentials v of the first columns.
 
     They are extended to all rows and columns, and subtracted in the log domain. Every row and
     column of the kernel then peaks at 1, so no eps makes it underflow.
     """
     reduced = cost - (cost[:, : len(v)] - v).amin(1, keepdim=True)
-    reduced -= reduced.amin(0)
+    v = reduced.amin(0)
+    reduced -= v
     exponent = reduced.clamp_(0, 2 * eps * DEEPEST).div_(2 * eps).float()
     kernel, (n, m) = (-exponent).exp_(), cost.shape
     right = kernel.new_ones(m)
@@ -68,7 +72,7 @@ def _sinkhorn(cost: Tensor, eps: float, v: Tensor, most: int) -> tuple[Tensor, f
     plan = kernel.mul_(right)
     plan /= n * plan.sum(1, keepdim=True)
     plan[exponent > DEEPEST - 1e-3] = 0  # so that any mass that was cut off shows as a miss
-    return plan, _miss(plan)
+    return plan, _miss(plan), v + 2 * eps * right.log()
 
 
 def _miss(plan: Tensor) -> float:
