@@ -32,7 +32,7 @@ from sbridge.spaces.choice import choose
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.survey import Survey, survey
 from sbridge.verbs.latent import in_latents
-from sbridge.verbs.preset import with_preset
+from sbridge.verbs.preset import with_preset, with_sides
 from sbridge.verbs.unbalanced import growth_between
 
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -127,7 +127,7 @@ def prepare(job: Job, source: Any = None, target: Any = None, **given: Any) -> P
     ends, schema = opened.ends, opened.ends["target"].schema
     surveys = {end: survey(data) for end, data in ends.items()}
     latent, inner, seen = in_latents(job, schema, surveys)
-    sized, growth = with_preset(job, schema), None
+    sized, growth = with_sides(with_preset(job, schema), inner, seen), None
     recipe, frame = _planned(sized, inner, seen)
     if recipe.unbalanced:
         growth, first = growth_between(ends, recipe), surveys["source"]
