@@ -90,9 +90,10 @@ def test_genes_under_each_treatment_take_its_own_values():
     table = (
         pd.DataFrame(rng.poisson(RATES * np.where(np.arange(400) < 40, gain, 1)))
         .rename(columns="g{}".format)
-        .assign(drug=drug)
+        .assign(drug=drug, line=rng.choice([*"ab"], len(drug), p=[0.9, 0.1]))
     )
-    model = sbridge.fit(table, by="drug", control="none", rounds=2, set=TINY)
+    model = sbridge.fit(table, by="drug", control="none", within="line", rounds=2, set=TINY)
     for name in ("up", "idle"):
-        moved = model.translate(table[:200], condition=name).iloc[:, :40].to_numpy()
-        assert moved.mean() == pytest.approx(gains[name] * RATES[:40].mean(), rel=0.2)
+        moved = model.translate(table[:200], condition=name).iloc[:, :400].mean().to_numpy()
+        assert moved[:40].mean() == pytest.approx(gains[name] * RATES[:40].mean(), rel=0.2)
+        assert np.std(moved[40:] - RATES[40:]) < 0.1
