@@ -23,6 +23,12 @@ PROBLEMS = (
 )
 SIZES, MOST_SINKHORN = (100, 500, 3000, 20_000, 100_000), 3000
 INPUTS, DRAWS = 60, 500
+POTENTIAL = {  # LightSB-M, on the rows as they are
+    "method": "bridge-matching",
+    "network.kind": "mixture",
+    "train.reverse": False,
+    "smoothing": 0,
+}
 
 
 def few_rows(options: Options) -> Iterator[Row]:
@@ -50,7 +56,8 @@ def _solvers(
     untrained = {"rounds": 1, "train.steps": 1, "train.lr": 1e-12, "train.batch": 32}
     solvers: dict[str, Translate] = {
         "sbridge": bridge.translate,
-        "base": partial(fit(x0, x1, sigma=sigma, seed=seed, set=untrained).translate, steps=1),
+        "base": fit(x0, x1, sigma=sigma, seed=seed, set=untrained).translate,
+        "potential": fit(x0, x1, sigma=sigma, seed=seed, set=POTENTIAL).translate,
         "gaussian": lambda x: gaussian_bridge(x, x0, x1, 1, problem.eps, rng),
     }
     if len(x0) <= MOST_SINKHORN:
@@ -91,7 +98,12 @@ def plot(rows: list[Row], path: Path) -> None:
 
     problems = list(dict.fromkeys(row["problem"] for row in rows))
     figure = Figure((11, 2.8 * (len(problems) // 4 + 1)), layout="constrained")
-    lines = {"sbridge": "C0o-", "gaussian": "C1.-", "sinkhorn": "C2.-", PEER: "C3.-", "floor": "k:"}
+    peers = ("gaussian", "sinkhorn", PEER, "potential")
+    lines = {
+        "sbridge": "C0o-",
+        **{name: f"C{i}.-" for i, name in enumerate(peers, 1)},
+        "floor": "k:",
+    }
     for index, problem in enumerate(problems):
         panel = figure.add_subplot(len(problems) // 4 + 1, 4, index + 1, title=problem)
         for name, style in lines.items():
