@@ -45,6 +45,11 @@ def test_clusters_that_branches_would_misshape_are_trained():
     assert np.abs(np.mean(moved**3, 0)).max() < 0.5  # the branches alone leave 1.6
 
 
+def test_a_shared_network_trains_both_ways_because_one_would_move_the_other():
+    bridge = sbridge.fit(*(x[:400] for x in ENDS), sigma=SIGMA, method="alpha-dsbm")
+    assert trained_ways(bridge) == {"forward", "backward"}
+
+
 def test_a_taught_fit_resumes_to_the_same_bits_and_exports_its_branches(tmp_path):
     def fit(name):
         return sbridge.fit(*(x[:400] for x in ENDS), sigma=SIGMA, run=tmp_path / name, mlflow="off")

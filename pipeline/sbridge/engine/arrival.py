@@ -5,10 +5,10 @@ import torch
 
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream, torch_stream
-from sbridge.engine import verdict
 from sbridge.engine.model import Model
 from sbridge.engine.smoothed import SmoothedRows
 from sbridge.engine.transport import transport
+from sbridge.engine.verdict import column_gaps, gap_by_chance
 from sbridge.laws.clusters import Clusters
 from sbridge.methods.samplers import Sampling
 
@@ -31,17 +31,19 @@ def arrives(real: SmoothedRows, model: Model, direction: Direction) -> bool:
     rows = real.draw(start, max(n, FEWEST_DRAWS), rng)
     (moved,) = transport(model, direction, rows, Sampling(2 * recipe.sampler.steps), stream)
     lines = torch.cat([law.means - law.shares @ law.means, real.directions()])
-    sides = []
-    for x in (moved, real.stored(finish, n, rng).resampled(rng).values):
-        rows_ = torch.from_numpy(x).flatten(1)
-        radii = law.squares(rows_)
-        features = torch.hstack([rows_, rows_ @ lines.T, radii.amin(0)[:, None]]).numpy()
-        homes = law.log_joint(rows_).argmax(1).numpy()
-        sides.append([features[homes == k] for k in range(len(radii))])
-    tests = len(sides[0]) * features.shape[1]
-    return all(
-        min(len(ours), len(theirs)) > 0
-        and np.max(verdict.column_gaps(ours, theirs))
-        < verdict.gap_by_chance(len(ours), len(theirs), tests)
-        for ours, theirs in zip(*sides, strict=True)
-    )
+    goals = real.stored(finish, n, rng).resampled(rng).values
+    clusters = list(zip(*(_by_cluster(x, law, lines) for x in (moved, goals)), strict=True))
+    return all(_alike(ours, theirs, len(clusters)) for ours, theirs in clusters)
+
+
+def _by_cluster(rows: np.ndarray, law: Clusters, lines: torch.Tensor) -> list[np.ndarray]:
+    """Each cluster's rows, beside their places on the lines and their distance from a centre."""
+    x = torch.from_numpy(rows).flatten(1)
+    features = torch.hstack([x, x @ lines.T, law.squares(x).amin(0)[:, None]])
+    homes = law.log_joint(x).argmax(1)
+    return [features[homes == k].numpy() for k in range(len(law.means))]
+
+
+def _alike(ours: np.ndarray, theirs: np.ndarray, clusters: int) -> bool:
+    n, m, tests = len(ours), len(theirs), clusters * ours.shape[1]
+    return min(n, m) > 0 and column_gaps(ours, theirs).max() < gap_by_chance(n, m, tests)

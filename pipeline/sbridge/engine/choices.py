@@ -7,7 +7,7 @@ from sbridge.core.direction import Direction
 from sbridge.engine.arrival import arrives
 from sbridge.engine.model import Model
 from sbridge.engine.smoothed import GLANCE, SmoothedRows, is_linear_gaussian
-from sbridge.methods.couplings import COPULA, OT, TAUGHT
+from sbridge.methods.couplings import COPULA, INDEPENDENT, OT, TAUGHT
 from sbridge.methods.table import first_coupling
 from sbridge.plan.problem import Problem
 from sbridge.plan.rounds import Round, schedule
@@ -21,6 +21,13 @@ ON_OT = {"coupling.start", "coupling.block", "coupling.pool"}
 TUNING = ("rounds", "train.", "coupling.", "network.", "init.")
 CURVE_STEPS = 60  # a round, at the least: a thin ridge is slow to learn
 ONE_PHASE = {"coupling.warmup": 1, "coupling.anchor": 0}
+IDLE = {
+    "train.steps": 1,
+    "train.lr": 1e-12,
+    "coupling.start": INDEPENDENT.name,
+    "coupling.shards": 1,
+    "coupling.shard": 2,
+}
 
 
 def choices(run: Run, model: Model) -> dict[str, Settings]:
@@ -50,11 +57,8 @@ def _scattered(real: SmoothedRows, problem: Problem) -> bool:
 
 def _start(real: SmoothedRows, problem: Problem, asked: Settings) -> Settings:
     # OT among the few rows of each of many conditions pairs them at random. The base does better.
-    if (
-        _scattered(real, problem)
-        and real.count("source") <= GLANCE
-        and "coupling.warmup" not in asked
-    ):
+    few = real.count("source") <= GLANCE
+    if few and _scattered(real, problem) and "coupling.warmup" not in asked:
         return {"coupling.warmup": 0}
     curved = any(each.carry is not None for laws in real.laws.values() for each, _ in laws.values())
     if curved and "train.steps" not in asked:
@@ -71,22 +75,13 @@ def _savings(real: SmoothedRows, model: Model) -> Settings:
         gaussian = all(is_linear_gaussian(real, problem, end) for end in problem.inputs)
     done = [way for way in Direction if gaussian or arrives(real, model, way)]
     if len(done) == 2:
-        log.info(
-            "A bridge in closed form fits both ends, so nothing is trained (--rounds insists)."
-        )
-        return {
-            "train.lr": 1e-12,
-            "train.steps": 1,
-            "coupling.shards": 1,
-            "coupling.shard": 2,
-        } | ONE_PHASE
-    if done:
-        log.info(
-            "A bridge in closed form fits the %s, so it teaches the other way.", done[0].ends[1]
-        )
-        steps = max(problem.recipe.train.steps // 2, 1)
-        return {"coupling.start": TAUGHT[done[0]].name, "train.steps": steps} | ONE_PHASE
-    return {}
+        log.info("A closed form fits both ends, so nothing is trained (--rounds insists).")
+        return ONE_PHASE | IDLE
+    if not done or problem.recipe.network.shared:
+        return {}
+    log.info("A closed form fits the %s, so only the other way is trained.", done[0].ends[1])
+    steps = max(problem.recipe.train.steps // 2, 1)  # a lone direction takes both's
+    return ONE_PHASE | {"coupling.start": TAUGHT[done[0]].name, "train.steps": steps}
 
 
 def planned(run: Run, problem: Problem) -> list[Round]:

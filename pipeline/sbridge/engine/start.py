@@ -66,9 +66,8 @@ def _tensors(rows: Rows) -> tuple[Tensor, Tensor | None]:
 def _islands(real: SmoothedRows, problem: Problem, end: str) -> Callable[[Tensor], Tensor] | None:
     """Only a method that seeks the Schrödinger bridge can start from a part of it."""
     found = real.laws[end].get(()) if problem.method.schedule.coupled else None
-    return (
-        found.smoothing.law.islands if found and isinstance(found.smoothing.law, Clusters) else None
-    )
+    law = found and found.smoothing.law
+    return law.islands if isinstance(law, Clusters) else None
 
 
 def _moments(end: End, base: GaussianBase) -> Moments:

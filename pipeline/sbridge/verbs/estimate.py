@@ -75,6 +75,8 @@ def dry_run(prepared: Prepared) -> list[str]:
     for doing, group in groupby(rounds, _doing):
         versions = [each.version for each in group]
         lines.append(f"Rounds {versions[0]}-{versions[-1]}: {doing}.")
+    if recipe.smoothing:
+        lines.append("The rows' laws may yet change the first coupling, or make training needless.")
 
     training, simulating = arithmetic(problem)
     pairs = _pairs(rounds)
