@@ -90,18 +90,18 @@ def test_the_mean_of_a_paired_fit_beats_its_linear_start_and_its_draws(squares, 
 
 def test_mirror_images_in_training_leave_left_and_right_apart(tiny_fit):
     x = smooth(300, (1, 8, 8), blur=0.5)
-    y = np.roll(x, (1, 2), (2, 3))
-    settings = {"train.steps": 250, "train.batch": 32, "network.width": 16, "network.mirrors": True}
+    y = np.roll(x, 1, 3)
+    settings = {"train.steps": 400, "train.batch": 32, "network.width": 16, "network.mirrors": True}
     bridge = tiny_fit(x[50:], y[50:], settings, paired=True, rounds=2)
     assert np.mean((bridge.translate(x[:50], mean=True) - y[:50]) ** 2) < y.var() / 4
 
 
-@pytest.mark.parametrize("shift", [(0, 0), (0, 1), (1, 0)])
-def test_smooth_pairs_are_mirrored_unless_they_are_shifted(shift, tiny_fit):
+@pytest.mark.parametrize(("shift", "blur"), [(0, 1), (1, 1), (0, 2)])
+def test_smooth_pairs_are_mirrored_unless_they_are_shifted_or_streaked(shift, blur, tiny_fit):
     sharp = smooth(40, (1, 16, 16))
-    blurred = gaussian_filter(np.roll(sharp, shift, (2, 3)), (0, 0, 1, 1)).round(2)
+    blurred = gaussian_filter(np.roll(sharp, shift, 2), (0, 0, 1, blur)).round(2)
     bridge = tiny_fit(blurred, sharp, paired=True, rounds=1)
-    assert bridge.problem.recipe.network.mirrors == (shift == (0, 0))
+    assert bridge.problem.recipe.network.mirrors == ((shift, blur) == (0, 1))
 
 
 def test_unpaired_pictures_take_the_targets_look_and_keep_their_layout(tiny_fit):

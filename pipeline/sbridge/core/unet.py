@@ -1,7 +1,7 @@
 """A U-Net for rows (channels, height, width) of any size."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ WIDEST = 4  # multiples of the first level's channels
 ATTENDED = 16 * 16  # a level attends if it has at most this many cells
 DEEP = 2  # blocks a level from which each is normalised, and attention replaces the dense block
 HEAD = 64  # channels
+MIRRORS = (lambda x: x.flip(3), lambda x: x.flip(2), lambda x: x.mT)  # the last for squares only
 COINS = 2**22  # times a time, whose last whole digits then choose the mirror images
 
 
@@ -124,7 +125,7 @@ class UNet(nn.Module):
     The input is several views of one image, stacked as channels. The output is a shift plus a
     gate times each view, so fine detail need not squeeze through the hidden channels.
 
-    With `mirrors`, training flips half the rows along each axis, on the way in and the way out.
+    With `mirrors`, training flips half the rows in each mirror, on the way in and the way out.
     The network is told which, so it shares what is symmetric and can still tell left from right.
     """
 
@@ -141,7 +142,7 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
         self.patch, self.size, embedding = patch, out_shape[0] * patch**2, 2 * width
-        self.axes = 2 * mirrors
+        self.axes = mirrors * (2 + (in_shape[1] == in_shape[2]))
         grid = tuple(math.ceil(side / patch) for side in in_shape[1:])
         self.embed = nn.Sequential(
             nn.Linear(FREQUENCIES + self.axes + condition_size, embedding),
@@ -160,20 +161,22 @@ class UNet(nn.Module):
         # Unlike a random draw, these are the same on any number of ranks.
         coins = (t[:, None] * COINS).long() >> torch.arange(self.axes, device=t.device) & 1
         told = [features, coins * self.training, *([] if condition is None else [condition])]
-        embedding, flips = self.embed(torch.cat(told, 1)), coins.bool().T if self.training else ()
+        embedding = self.embed(torch.cat(told, 1))
+        flips = list(zip(MIRRORS, coins.bool().T, strict=False)) if self.training else []
         cells = F.pixel_unshuffle(_padded(_mirrored(x, flips), self.patch), self.patch)
         h = self.stem(cells)
         out = self.head(_normalised(self.levels(h + self.position.to(h.dtype), embedding)))
         shift, *gates = out.split(self.size, 1)
         for gate, view in zip(gates, cells.split(self.size, 1), strict=True):
             shift = torch.addcmul(shift, gate, view)
-        return _mirrored(F.pixel_shuffle(shift, self.patch)[..., : x.shape[2], : x.shape[3]], flips)
+        out = F.pixel_shuffle(shift, self.patch)[..., : x.shape[2], : x.shape[3]]
+        return _mirrored(out, flips[::-1])
 
 
-def _mirrored(x: Tensor, flips: Iterable[Tensor]) -> Tensor:
-    """`flips` marks the rows (n,) to mirror across, and then those to mirror down."""
-    for axis, rows in enumerate(flips):
-        x = torch.where(rows[:, None, None, None], x.flip(-1 - axis), x)
+def _mirrored(x: Tensor, flips: Iterable[tuple[Callable[[Tensor], Tensor], Tensor]]) -> Tensor:
+    """Each mirror comes with the marks (n,) of the rows that it is for."""
+    for mirror, rows in flips:
+        x = torch.where(rows[:, None, None, None], mirror(x), x)
     return x
 
 

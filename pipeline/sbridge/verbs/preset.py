@@ -20,7 +20,7 @@ def with_preset(job: Job, schema: Schema) -> Job:
 
 
 def with_sides(job: Job, schema: Schema, surveys: dict[str, Survey]) -> Job:
-    """Mirror images teach nothing about pairs that are shifted or smeared to one side."""
+    """Mirror images teach nothing about pairs that are shifted or smeared along one axis."""
     if not (job.paired and as_images(job, schema)) or "network.mirrors" in job.asked():
         return job
     x, y = (each.sample.values.mean(1) for each in surveys.values())
@@ -30,13 +30,13 @@ def with_sides(job: Job, schema: Schema, surveys: dict[str, Survey]) -> Job:
 
 
 def _lopsided(x: np.ndarray, y: np.ndarray) -> bool:
-    """Whether a linear filter from grey pictures x to y gains by telling the sides apart."""
+    """Whether a linear filter from grey pictures x to y gains by telling directions apart."""
     near, goal = (sliding_window_view(z - z.mean(), (FILTER, FILTER), (1, 2)) for z in (x, y))
     count = near[..., 0, 0].size
     places = np.random.default_rng(0).choice(count, min(count, MOST_PLACES), replace=False)
     chosen = np.unravel_index(places, near.shape[:3])
     near, goal = near[chosen].astype(float), goal[chosen][:, FILTER // 2, FILTER // 2]
-    even = sum(np.flip(near, axes) for axes in ((), 1, 2, (1, 2)))
+    even = sum(np.flip(near + near.swapaxes(1, 2), axes) for axes in ((), 1, 2, (1, 2)))
     designs = (np.reshape(each, (len(goal), -1)) for each in (near, even))
     free, symmetric = (np.var(goal - a @ np.linalg.lstsq(a, goal)[0]) for a in designs)
     return bool(symmetric > LOPSIDED * free + 1e-6 * goal.var())
