@@ -152,12 +152,15 @@ def test_simulated_rows_that_are_not_finite_are_never_committed(tmp_path, monkey
 @pytest.mark.parametrize("method", ["bm2", "imf"])
 def test_retention_bounds_the_disk_and_changes_no_bit(tmp_path, method):
     def count():
-        counts.append(len([*tmp_path.glob("weights/*"), *tmp_path.glob("couplings/*")]))
+        files = [*tmp_path.glob("weights/*"), *tmp_path.glob("couplings/*")]
+        coming = [x for x in files if x.name[:6] > f"{len(counts) + 1:06d}"]  # timing varies
+        counts.append((len(files) - len(coming), len(coming)))
 
     counts, phases = [], {"coupling__phases": 2} if method == "imf" else {}
     with after_rounds(*[count] * 16):
         fit(tmp_path, rounds=16, method=method, **phases)
-    assert max(counts) <= 12
+    kept, coming = map(max, zip(*counts, strict=True))
+    assert kept <= 11 and coming <= 2
     assert len(Run.open(tmp_path).records()) == 17
     assert bits(tmp_path) == unbroken(rounds=16, method=method, keep="all", **phases)
 

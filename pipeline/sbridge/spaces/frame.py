@@ -105,7 +105,9 @@ class Frame:
         first, last = map(self.support, ends)
         even = np.arange(len(x), dtype=np.float32) + rng.random((x.shape[1], 1), np.float32)
         draws = rng.permuted(even, axis=1, out=even).T / len(x)  # stratified, to steady the means
-        return x - np.where(start <= first.low, last.heights, first.whole) * draws
+        # No deeper than the start's own values are high, or a strong response would be blurred.
+        depths = np.minimum(last.heights, np.where(first.heights > 0, first.heights, np.inf))
+        return x - np.where(start <= first.low, depths, first.whole) * draws
 
     def settled(
         self,
