@@ -4,6 +4,7 @@ import csv
 import tracemalloc
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -39,7 +40,7 @@ def pieces(monkeypatch):
     monkeypatch.setattr(spool, "PIECE_BYTES", 1024)
     monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 512)
     monkeypatch.setattr(spool, "CHUNK_VALUES", 100)
-    monkeypatch.setattr(npy, "SPOOLED_VALUES", 10)
+    monkeypatch.setattr(npy, "SPOOLED_BYTES", 10)
 
 
 def saved(frame, path):
@@ -103,6 +104,34 @@ def test_parts_may_differ_in_order_and_type_and_a_file_may_repeat_a_name(tmp_pat
     assert (tmp_path / "out.csv").read_text() == "z,x,z,a\np,2,q,r\n"
 
 
+def test_a_column_may_be_named_like_a_field_of_another(tmp_path):
+    table = pa.table({"m": [{"a": 7}], "z": [0.5], "m.a": [1.5]})
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    (data := opened(path)).write(out := tmp_path / "out.parquet", shifted(data))
+    assert pq.read_table(out).to_pylist() == [{"m": {"a": 7}, "z": 1, "m.a": 2}]
+
+
+def test_a_folder_of_rows_that_lack_its_key_gives_empty_cells(tmp_path):
+    FRAME[["x"]].assign(site=["a", None] * 150).to_parquet(tmp_path / "in", partition_cols="site")
+    assert opened(tmp_path / "in").source.column("site").present() == ["a"]
+
+
+def test_pandas_reads_the_draws_of_numbered_columns(tmp_path):
+    path = saved(pd.DataFrame([[0.5, 1.5]]), tmp_path / "a.parquet")
+    (data := opened(path)).write(out := tmp_path / "out.parquet", two_draws(data), draws=2)
+    assert pd.read_parquet(out).to_dict("list") == {
+        "0": [0.5, 1.5],
+        "1": [1.5, 2.5],
+        "draw": [0, 1],
+    }
+
+
+def test_a_sparse_npz_comes_back_sparse(tmp_path):
+    sparse.save_npz(path := tmp_path / "a.npz", x := sparse.csc_matrix(np.eye(9, 4)))
+    (data := opened(path)).write(tmp_path / "out.npz", (2 * each for each in shifted(data, 0)))
+    np.testing.assert_array_equal(dense(sparse.load_npz(tmp_path / "out.npz")), 2 * dense(x))
+
+
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.lists(st.integers(0, ROWS - 1), min_size=1), min_size=1, max_size=4))
 def test_any_rows_can_be_read_in_any_order(asked):
@@ -159,17 +188,45 @@ def test_stored_cells_give_what_cells_in_memory_do(tmp_path, pieces, form, suffi
             assert sparse.issparse(a) == sparse.issparse(b)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".h5ad", ".npz"])
+def as_anndata_0_7(path):
+    """That release marked only tables and sparse matrices with their kind."""
+    with h5py.File(path, "r+") as file:
+        names = ["/"]
+        file.visit(names.append)
+        for node in map(file.get, names):
+            if node.attrs.get("encoding-type") in ("anndata", "raw", "array", "dict"):
+                node.attrs.clear()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_old_file_keeps_all_that_it_holds(tmp_path):
+    x, obs = np.random.default_rng(0).normal(size=(9, 3)), FRAME[:9].set_index("name")
+    cells = anndata.AnnData(x, obs, obsm={"p": x + 1}, uns={"a": {"b": 1}})
+    cells.raw = anndata.AnnData(sparse.csr_matrix(x + 2))
+    cells.write_h5ad(path := tmp_path / "a.h5ad")
+    as_anndata_0_7(path)
+    (data := opened(path)).write(tmp_path / "out.h5ad", shifted(data))
+    found = anndata.read_h5ad(tmp_path / "out.h5ad")
+    kept = [found.X, found.obsm["p"], dense(found.raw.X)]
+    np.testing.assert_array_equal(kept, [x + 0.5, x + 1, x + 2])
+    assert found.uns == cells.uns and found.obs.equals(cells.obs)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".h5ad", "-old.h5ad", ".npz", "-F.npz"])
 def test_no_file_is_held_whole(tmp_path, monkeypatch, suffix):
     for module, name in ((spool, "PIECE_BYTES"), (delimited, "MAX_ROW_BYTES")):
         monkeypatch.setattr(module, name, 2**16)
     monkeypatch.setattr(spool, "CHUNK_VALUES", 2**14)
-    monkeypatch.setattr(npy, "SPOOLED_VALUES", 10)
+    monkeypatch.setattr(npy, "SPOOLED_BYTES", 10)
     x, path = RNG.normal(size=(2**12, 2**8)).round(2), tmp_path / f"in{suffix}"
     if suffix in (".csv", ".parquet"):
         saved(pd.DataFrame(x.reshape(-1, 8)).add_prefix("x"), path)
+    elif path.suffix == ".npz":
+        np.savez(path, np.asfortranarray(x) if suffix == "-F.npz" else x)
     else:
-        np.savez(path, x) if suffix == ".npz" else anndata.AnnData(x).write_h5ad(path)
+        anndata.AnnData(x).write_h5ad(path)
+    if suffix == "-old.h5ad":
+        as_anndata_0_7(path)
     before, arrow = pa.total_allocated_bytes(), []
 
     def noted(data):

@@ -15,6 +15,7 @@ from sbridge.data.files import fetch, reading
 from sbridge.data.matrices import blocks_of, described, spooled, write_matrix
 from sbridge.errors import InputError
 
+SLOTS = ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
 BY_CELL = re.compile(r"X|raw/X|(layers|obsm|obsp)/[^/]+")
 
 
@@ -74,20 +75,20 @@ class Stored(Annotated):
         anndata, absent = require_anndata(f"Reading {location}"), list[str]()
 
         def element(read: Any, name: str, elem: Any, *, iospec: Any) -> Any:
-            path = name.removeprefix(root.name).lstrip("/")
+            if not (path := name.removeprefix(root.name).lstrip("/")):  # unmarked before 0.8
+                return anndata.AnnData(**{x: dispatched(elem[x]) for x in SLOTS if x in elem})
             if not (BY_CELL.fullmatch(path) and (found := described(elem))):
                 return read(elem)
             absent.append(path)
             return sparse.csr_matrix(found[0], dtype=np.int8)
 
+        dispatched = partial(anndata.experimental.read_dispatched, callback=element)
         with reading(location, "AnnData"):
             self._location, self._group = location, group
             self._file = fetch(location) if group is None else None
         with self._opened() as root, quietly():
-            if root.attrs.get("encoding-type") == "anndata":
-                super().__init__(anndata.experimental.read_dispatched(root, element))
-            else:  # written before anndata 0.8
-                super().__init__(anndata.read_h5ad(self._file))
+            before_0_7 = hasattr(root.get("obs"), "dtype")  # laid out in another way
+            super().__init__(anndata.read_h5ad(self._file) if before_0_7 else dispatched(root))
         self.absent = absent
 
     @contextmanager

@@ -169,6 +169,10 @@ def from_memory(obj: Any, name: str, selection: Selection) -> Arrays:
 def from_numpy(location: str, suffix: str, selection: Selection) -> Arrays:
     """A .npy or .npz file."""
     members = {"": open_npy(location)} if suffix == ".npy" else open_npz(location)
+    if {"format", "shape", "data"} <= members.keys():
+        from sbridge.data.sparse import read_sparse
+
+        return read_sparse(location, selection)
     return Arrays(location, members, suffix, selection)
 
 

@@ -15,6 +15,8 @@ from sbridge.data.source import Result, lengthen
 from sbridge.data.tables import Table
 from sbridge.errors import InputError
 
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+
 
 def read_parquet(location: str, parts: list[str]) -> Table:
     """One file, or a folder's `parts` in the order of their names."""
@@ -52,18 +54,21 @@ def _file(location: str, part: str) -> Sheet:
         size = max(8 * values, group.total_byte_size) / group.num_rows if group else 0
     folders = (folder.partition("=") for folder in Path(part).parts[:-1])
     keys = {
-        name: unquote(value) for name, equals, value in folders if equals and name not in stored
+        name: pa.scalar(None if value == NULL_FOLDER else unquote(value), pa.string())
+        for name, equals, value in folders
+        if equals and name not in stored
     }
     schema = pa.schema([*schema, *(pa.field(name, pa.string()) for name in keys)], schema.metadata)
 
     def pieces(positions: Sequence[int]) -> Iterator[pa.Table]:
-        # Columns are read by name, which gives all that share one.
+        # Columns are read by name, which gives all that share one, and for "a.b" a struct "a" too.
         names = {stored[at] for at in positions if at < len(stored)}
         read = sorted((at for at, x in enumerate(stored) if x in names), key=stored.__getitem__)
         places = {at: i for i, at in enumerate([*read, *range(len(stored), len(schema))])}
         streamed = {"buffer_size": 2**16, "pre_buffer": False}
         with reading(location, "Parquet"), pq.ParquetFile(path, **streamed) as file:
             for batch in file.iter_batches(rows_at_once(len(stored), size), columns=sorted(names)):
+                batch = batch.select([i for i, x in enumerate(batch.schema.names) if x in names])
                 for name, value in keys.items():
                     batch = batch.append_column(name, pa.repeat(value, len(batch)))
                 yield pa.Table.from_batches([batch.select([places[at] for at in positions])])

@@ -42,7 +42,7 @@ class SparseSpool:
 def described(node: Any) -> tuple[tuple[int, ...], np.dtype] | None:
     """The shape and type of a stored matrix of numbers, or None if it is anything else."""
     kind = node.attrs.get("encoding-type")
-    if kind not in ("array", *SPARSE):
+    if not (kind in SPARSE or hasattr(node, "dtype")):
         return None
     shape = tuple(map(int, node.attrs["shape"] if kind in SPARSE else node.shape))
     dtype = (node["data"] if kind in SPARSE else node).dtype
@@ -51,7 +51,7 @@ def described(node: Any) -> tuple[tuple[int, ...], np.dtype] | None:
 
 def spooled(node: Any) -> Spool | SparseSpool:
     """A copy of a stored matrix in the temporary folder, from which any rows are quick to read."""
-    kind = node.attrs["encoding-type"]
+    kind = node.attrs.get("encoding-type")
     if kind not in SPARSE:
         (rows, width), tall = node.shape, (node.chunks or [1])[0]
         step = piece_rows(width * node.dtype.itemsize)

@@ -5,7 +5,8 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,23 +18,21 @@ from sbridge.data.source import Index, Result
 from sbridge.data.spool import Spool, chunk_rows, gathered, piece_rows
 from sbridge.errors import InputError
 
-SPOOLED_VALUES = 2**22
+SPOOLED_BYTES = 2**24
 
 
-class NpyFile:
-    """A .npy file, mapped afresh for each read so that the pages read do not stay resident."""
+class Mapped:
+    """An array in a file, mapped afresh for each read so that its pages do not stay resident."""
 
-    def __init__(self, path: str) -> None:
-        self._path = str(Path(path).expanduser().absolute())
-        mapped = npy.open_memmap(self._path, mode="r")
-        self.shape, self.dtype = mapped.shape, mapped.dtype
-        self._layout: Any = mapped.offset, self.shape, "C" if mapped.flags.c_contiguous else "F"
+    def __init__(self, whole: Callable[[], np.ndarray]) -> None:
+        self._whole, array = whole, whole()
+        self.shape, self.dtype = array.shape, array.dtype
 
     def __getitem__(self, rows: Index) -> np.ndarray:
         if not isinstance(rows, slice):
             size = math.prod(self.shape[1:]) * self.dtype.itemsize
             return gathered(self.__getitem__, rows, piece_rows(size))
-        return np.asarray(np.memmap(self._path, self.dtype, "r", *self._layout))[rows]
+        return np.asarray(self._whole())[rows]
 
 
 def _header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -67,7 +66,9 @@ class NpyObject:
 def open_npy(location: str) -> Any:
     """A .npy file that can be indexed by rows."""
     with reading(location, "a .npy array"):
-        return NpyObject(location) if is_remote(location) else NpyFile(location)
+        if is_remote(location):
+            return NpyObject(location)
+        return Mapped(partial(npy.open_memmap, Path(location).expanduser().absolute(), "r"))
 
 
 def open_npz(location: str) -> dict[str, Any]:
@@ -76,18 +77,16 @@ def open_npz(location: str) -> dict[str, Any]:
         return {name.removesuffix(".npy"): _member(archive, name) for name in archive.namelist()}
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray | Spool:
-    """An array, in a temporary file if it is large and stored by rows."""
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray | Mapped:
+    """An array, in a temporary file if it is large."""
     with archive.open(name) as file:
         shape, by_column, dtype = _header(file)
-        if by_column or dtype.kind not in "biuf" or math.prod(shape) <= SPOOLED_VALUES:
+        if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize <= SPOOLED_BYTES:
             file.seek(0)
             return npy.read_array(file, allow_pickle=False)
-        row, step = shape[1:], chunk_rows(shape[1:])
-        counts = (min(step, shape[0] - first) for first in range(0, shape[0], step))
-        size = math.prod(row) * dtype.itemsize
-        blocks = (np.frombuffer(file.read(n * size), dtype).reshape(n, *row) for n in counts)
-        return Spool(dtype, row, blocks)
+        pieces = iter(partial(file.read, piece_rows(dtype.itemsize) * dtype.itemsize), b"")
+        values = Spool(dtype, blocks=(np.frombuffer(piece, dtype) for piece in pieces))
+    return Mapped(lambda: values[:].reshape(shape, order="F" if by_column else "C"))
 
 
 def write_npz(

@@ -73,12 +73,15 @@ def replaced(
         arrays.append(array)
         fields[position] = field.with_type(array.type)
     metadata = dict(schema.metadata or {})
-    if wide and (described := schema.pandas_metadata):
+    if described := schema.pandas_metadata:
         # pandas would turn these columns back into the integers that they were.
-        kinds = {fields[i].name: np.dtype(fields[i].type.to_pandas_dtype()).name for i in features}
+        floats = [fields[i] for i in features] if wide else []
+        kinds = {each.name: np.dtype(each.type.to_pandas_dtype()).name for each in floats}
         for entry in described["columns"]:
             if kind := kinds.get(entry.get("field_name")):
                 entry.update(pandas_type=kind, numpy_type=kind, metadata=None)
+        if axis:  # or it would read the new column's name as a number, if the others are
+            described["column_indexes"] = []
         metadata[b"pandas"] = json.dumps(described)
     out = pa.Table.from_arrays(arrays, schema=pa.schema(fields, metadata or None))
     return out.append_column(*_column(axis, out.column_names, len(out))) if axis else out
