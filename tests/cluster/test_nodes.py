@@ -211,3 +211,11 @@ def test_an_unbalanced_fit_has_the_same_bits_on_ray(cluster):
     here, there = (sbridge.fit(*ends, unbalanced=True, ray=x, set=SETTINGS) for x in (None, "auto"))
     assert np.ptp(there.growth(ends[0])) > 2
     assert bits(there.run.location) == bits(here.run.location)
+
+
+def test_a_fit_that_starts_from_branches_has_the_same_bits_on_ray(cluster):
+    x0, x1 = np.random.default_rng(0).normal(size=(2, 300, 3))
+    x1 += 10 * np.eye(3)[np.arange(300) % 3]
+    here, there = (sbridge.fit(x0, x1, ray=ray, threads=1) for ray in (None, "auto"))
+    assert there.run.record(0)["savings"]["coupling.start"] == "taught-by-forward"
+    assert bits(there.run.location) == bits(here.run.location)
