@@ -52,6 +52,16 @@ def test_couplings_come_out_in_the_datas_units(bridge, tmp_path):
         sbridge.export(bridge, tmp_path / "other.parquet", generation="7")
 
 
+def test_a_fit_that_needed_no_training_exports_its_own_pairs(tmp_path):
+    x0, x1 = np.random.default_rng(0).normal(size=(2, 500, 2))
+    bridge = sbridge.fit(x0, 2 * x1 + 3)
+    assert bridge.run.record(0)["savings"]
+    sbridge.export(bridge, tmp_path / "pairs.parquet")
+    pairs = pd.read_parquet(tmp_path / "pairs.parquet")
+    assert len(pairs) > 500 and pairs.source_0.corr(pairs.target_0) > 0.9
+    assert pairs.target_0.std() == pytest.approx(2 * x1[:, 0].std(), rel=0.1)
+
+
 def test_mlflow_serves_the_packed_model(bridge, course, tmp_path):
     out = tmp_path / "packed"
     sbridge.export(bridge, out, format="mlflow")

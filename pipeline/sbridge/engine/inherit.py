@@ -22,7 +22,8 @@ def require_inheritable(problem: Problem) -> None:
             raise InputError(
                 f"init.couplings needs simulated couplings and a method that trains on pairs, but "
                 f"{parent.location} has none cached or {problem.recipe.method} cannot use them. "
-                "Name a run of bm2, imf or another method that iterates."
+                "Name a run of bm2, imf or another method that iterates. One that a closed form "
+                "fitted simulates only once it is resumed with more --rounds."
             )
     if init.weights:
         parent = _parent(problem, "init.weights", init.weights, SHAPE_THE_WEIGHTS)

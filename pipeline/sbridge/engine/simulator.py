@@ -44,6 +44,14 @@ class Simulator:
         """Commit one shard. `weights` are those of its version; by default they are read."""
         if generation.kind in PIXELS:
             return encode_block(self._run, self._problem, self._hardware, generation, index)
+        return self._run.shards.write(
+            generation.name, index, *self.shard(generation, index, weights)
+        )
+
+    def shard(
+        self, generation: Generation, index: int, weights: Mapping[str, np.ndarray] | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+        """A shard's arrays, and facts for its record."""
         began, recipe = time.perf_counter(), self._problem.recipe
         position = (recipe.seed, generation.name, index)
         rng, facts = numpy_stream(*position), {}
@@ -75,7 +83,7 @@ class Simulator:
         if start.condition is not None:
             arrays["condition"] = start.condition
         facts["seconds"] = time.perf_counter() - began
-        return self._run.shards.write(generation.name, index, arrays, facts)
+        return arrays, facts
 
     def _gap(self, simulated: Rows, end: str, rng: Generator) -> float:
         n = int(min(len(simulated), *map(self._real.available, Direction.FORWARD.ends)))

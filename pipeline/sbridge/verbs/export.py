@@ -10,16 +10,23 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 
+from sbridge.core.direction import Direction
 from sbridge.data.files import publishing, refuse_existing, suffix_of
 from sbridge.data.names import listing
 from sbridge.data.rows import Rows
 from sbridge.data.table_output import write_tables
+from sbridge.engine.hardware import Hardware
+from sbridge.engine.pairs import Shard
+from sbridge.engine.simulator import Simulator
 from sbridge.errors import InputError, refuse_first
 from sbridge.evaluation.coupling import write_coupling
 from sbridge.evaluation.samples import Given
+from sbridge.methods.couplings import INDEPENDENT
+from sbridge.methods.lessons import fresh
 from sbridge.model import portable
 from sbridge.model.bridge import Bridge
 from sbridge.model.loading import load
+from sbridge.plan.job import Deployment
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Location, Run
 
@@ -61,7 +68,7 @@ def export(
     if format == "parquet":
         if model.run is None or model.run is not model.leg.run:
             raise InputError("Couplings are kept in a run. Give one, or a chain's leg: RUN/legs/0.")
-        pairs = _pairs(model.run, model.problem, _kept(model.run, generation))
+        pairs = _pairs(model.problem, *_shards(model.run, model, generation))
         with publishing(out, folder=False) as path:
             write_tables(path, ".parquet", pairs, None, "")
         return
@@ -110,11 +117,21 @@ def _kept(run: Run, wanted: str | None) -> str:
     return max(kept, key=lambda name: ("simulated" in name, name[:6], name.endswith("forward")))
 
 
-def _pairs(run: Run, problem: Problem, generation: str) -> Iterator[pa.Table]:
+def _shards(run: Run, model: Bridge, wanted: str | None) -> tuple[str, Iterator[Shard]]:
+    """A generation's name and shards. A bridge that has kept only chance pairs simulates some."""
+    name, problem = _kept(run, wanted), model.problem
+    if wanted or not (name.endswith(INDEPENDENT.name) and problem.method.schedule.coupled):
+        return name, (run.shards.read(name, index) for index in run.shards.committed(name))
+    version, simulator = run.version() or 0, Simulator(run, Hardware.choose(Deployment()))
+    new = fresh(problem.recipe, "simulated", version + 1, Direction.FORWARD, version)
+    return new.name, (simulator.shard(new, index, model.tensors)[0] for index in range(new.shards))
+
+
+def _pairs(problem: Problem, generation: str, shards: Iterator[Shard]) -> Iterator[pa.Table]:
     """A table for each shard, in the data's units."""
     schema, frame = problem.bridged if problem.latent else problem.schema, problem.frame
-    for index in run.shards.committed(generation):
-        shard, columns = run.shards.read(generation, index), {}
+    for shard in shards:
+        columns = {}
         for end, key in (("source", "x0"), ("target", "x1")):
             values = frame.leave(end, Rows(shard[key])).values.reshape(-1, schema.width)
             if schema.width > WIDEST or len(schema.shape) > 1:
