@@ -87,7 +87,7 @@ class Stored(Annotated):
             self._location, self._group = location, group
             self._file = fetch(location) if group is None else None
         with self._opened() as root, quietly():
-            before_0_7 = hasattr(root.get("obs"), "dtype")  # laid out in another way
+            before_0_7 = hasattr(root["obs"], "dtype") or "raw.X" in root  # another layout
             super().__init__(anndata.read_h5ad(self._file) if before_0_7 else dispatched(root))
         self.absent = absent
 
