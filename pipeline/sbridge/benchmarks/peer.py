@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 import torch
@@ -73,6 +74,7 @@ class Sf2m:
 
     def translate(self, x: np.ndarray, *, time: float | None = None) -> np.ndarray:
         y, step = self._enter(x), (time or 1) / EULER_STEPS
-        for index in range(EULER_STEPS):
-            y += step * self._drift(y, index * step) + self._sigma * step**0.5 * torch.randn_like(y)
+        for rows, index in product(y.split(BATCH), range(EULER_STEPS)):
+            noise = self._sigma * step**0.5 * torch.randn_like(rows)
+            rows += step * self._drift(rows, index * step) + noise
         return self._mean + self._scale * y.numpy()

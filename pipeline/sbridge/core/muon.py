@@ -7,10 +7,10 @@ from torch import Tensor
 QUINTICS = ((7.9424, -22.2873, 15.8239), (3.5875, -2.5845, 0.4893), (2.6604, -1.9134, 0.4194))
 
 
-def orthogonalised(matrices: Tensor, precision: torch.dtype) -> Tensor:
+def orthogonalised(matrices: Tensor) -> Tensor:
     """About U Vᵀ for each U S Vᵀ of (k, m, n) with m <= n, by Newton-Schulz steps."""
-    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20)).to(precision)
+    x = matrices * (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20).reciprocal()
     for a, b, c in QUINTICS:
         gram = x.bmm(x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.float()
+    return x

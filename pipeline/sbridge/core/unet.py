@@ -166,7 +166,7 @@ class UNet(nn.Module):
         cells = F.pixel_unshuffle(_padded(_mirrored(x, flips), self.patch), self.patch)
         h = self.stem(cells)
         out = self.head(_normalised(self.levels(h + self.position.to(h.dtype), embedding)))
-        shift, *gates = out.split(self.size, 1)
+        shift, *gates = out.contiguous().split(self.size, 1)  # in planes, as the views are
         for gate, view in zip(gates, cells.split(self.size, 1), strict=True):
             shift = torch.addcmul(shift, gate, view)
         out = F.pixel_shuffle(shift, self.patch)[..., : x.shape[2], : x.shape[3]]

@@ -158,14 +158,17 @@ class Descent:
             [self._moments[p][0] for p in weights],
         )
         torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
-        ahead = [x.flatten(1) for x in torch._foreach_lerp(gradients, means, MOMENTUM)]
-        wide = torch.stack([x if len(x) <= len(x.T) else x.T for x in ahead])
-        precision = self._model.drift(Direction.FORWARD).precision
-        found = orthogonalised(wide, precision if wide.shape[2] > SMALL else torch.float32)
-        found = found * (-MUON_SIZE * wide.shape[2] ** 0.5 * rate)
+        torch._foreach_lerp_(gradients, means, MOMENTUM)
+        # Columns may come in any order, and with channels last a kernel's need no copy.
+        ahead = [x.movedim(1, -1) for x in gradients]
+        flat = [x.flatten(1) for x in ahead]
+        side = max(flat[0].shape)
+        precision = self._model.drift(Direction.FORWARD).precision if side > SMALL else torch.float
+        wide = torch.stack([(x if x.shape[1] == side else x.T).to(precision) for x in flat])
+        found = orthogonalised(wide).float().mul_(-MUON_SIZE * side**0.5 * rate)
         steps = [
-            (x if len(p) <= p[0].numel() else x.T).reshape(p.shape)
-            for p, x in zip(weights, found, strict=True)
+            (step if x.shape == step.shape else step.T).reshape(kernel.shape).movedim(-1, 1)
+            for kernel, x, step in zip(ahead, flat, found, strict=True)
         ]
         torch._foreach_mul_(weights, 1 - rate * decay)
         torch._foreach_add_(weights, steps)
