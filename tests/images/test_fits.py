@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 import sbridge
 from sbridge.data.images import Images
 from sbridge.data.selection import Schema
+from sbridge.engine import trainer
 from sbridge.engine.trainer import Trainer
 from sbridge.metrics import psnr
 from sbridge.plan.defaults import resolve
@@ -173,15 +174,26 @@ def test_classes_steer_one_network_shared_by_both_directions(squares, tiny_fit):
     assert (moves[:20] > 4).all() and (moves[20:] < -4).all()
 
 
-@pytest.mark.parametrize("spectral", [False, True])
+def test_a_lone_networks_halved_batch_learns_what_the_whole_does(squares, tiny_fit, monkeypatch):
+    x, fits = squares(24, (1, 10, 10)), []
+    for cores in (1, 2):
+        monkeypatch.setattr(trainer, "cpu_count", lambda cores=cores: cores)
+        fits.append(tiny_fit(x.swapaxes(2, 3), x, paired=True, precision="float32"))
+    whole, halved = (bridge.run.record(3)["metrics"]["loss/forward"] for bridge in fits)
+    assert halved == pytest.approx(whole, rel=1e-4)
+    whole, halved = (bridge.tensors["average/drifts.0.body.head.weight"] for bridge in fits)
+    assert 0 < np.abs(halved - whole).max() < 0.01 * np.abs(whole).max()  # it starts at zero
+
+
+@pytest.mark.parametrize(("spectral", "paired"), [(False, False), (True, False), (True, True)])
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(
-    spectral, tmp_path, squares, tiny_fit, monkeypatch
+    spectral, paired, tmp_path, squares, tiny_fit, monkeypatch
 ):
     """Weights are channels-last, so the optimiser's moments must come back in that layout.
 
-    A spectral fit's two directions add to one network's gradients from two threads.
+    A spectral fit's directions, or its batch's halves, add to one gradient from two threads.
     """
-    tiny_fit = partial(tiny_fit, set={"network.spectral": spectral})
+    tiny_fit = partial(tiny_fit, paired=paired, set={"network.spectral": spectral})
     ends, train = (squares(24, (1, 10, 10)), squares(24, (1, 10, 10), 1)), Trainer.train
     whole = tiny_fit(*ends)
 

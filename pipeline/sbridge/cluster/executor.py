@@ -71,7 +71,7 @@ class RayExecutor:
 
     def __enter__(self) -> Self:
         deployment, recipe = self._deployment, self._run.header["recipe"]
-        threads = worker_threads(deployment, recipe)
+        threads = worker_threads(deployment)
         with ExitStack() as stack:
             stack.callback(self._loop.close)
             stack.enter_context(admitted(deployment))

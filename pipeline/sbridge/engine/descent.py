@@ -54,23 +54,32 @@ class Descent:
         self.stopping = threading.Event()  # set from another thread to abandon the round
 
     def run(
-        self, round_: Round, done: int, batches: Mapping[Direction, Batches], each: Map = map
+        self,
+        round_: Round,
+        done: int,
+        batches: Mapping[Direction, Batches],
+        each: Map = map,
+        parts: int = 1,
     ) -> dict[str, float]:
         """The round's steps, after `done` earlier ones, and each direction's mean squared error.
 
         Only these directions are touched, so an idle one's moments and average do not tick.
-        `each` takes the directions of a step.
+        `each` takes a step's pieces of work, of which a direction's batch makes `parts`.
         """
         train = self._model.problem.recipe.train
-        drifts = [self._model.drift(direction) for direction in batches]
-        totals = drifts[0].schedule.new_zeros(len(batches))
+        drifts = [self._model.drift(direction) for direction in batches for _ in range(parts)]
+        totals = drifts[0].schedule.new_zeros(len(drifts))
         owed: dict[int, Callable[[], None]] = {}
         take: Callable[..., None] = partial(self._step, each, drifts, totals, _parameters(drifts))
         if self._world > 1:
             take = partial(self._shared_step, drifts, totals, owed)
         elif self._graphs:
             take = Graphed(take, torch.nn.ModuleList(drifts).zero_grad)
-        steps = (way.steps(round_, self._rank, self._world) for way in batches.values())
+        steps = (
+            way.steps(round_, self._rank * parts + part, self._world * parts)
+            for way in batches.values()
+            for part in range(parts)
+        )
         for step, batch in enumerate(zip(*steps, strict=True)):
             if self.stopping.is_set():
                 raise RunError(f"Round {round_.version} was abandoned.")
@@ -82,7 +91,7 @@ class Descent:
             update()
         if self._world > 1:
             torch.distributed.all_reduce(totals)
-        losses = (2 * totals / round_.steps).tolist()
+        losses = (2 * totals.view(-1, parts).sum(1) / round_.steps).tolist()
         return {f"loss/{direction}": loss for direction, loss in zip(batches, losses, strict=True)}
 
     def _step(
@@ -99,7 +108,7 @@ class Descent:
                 _loss(drift, piece, total).backward()
 
         list(each(learn, drifts, batch, totals))
-        self._update(parameters, *numbers)
+        self._update(each, parameters, *numbers)
 
     def _shared_step(
         self,
@@ -130,26 +139,30 @@ class Descent:
         self, summing: GradientSum, parameters: list[torch.nn.Parameter], *numbers: float
     ) -> None:
         summing.wait()
-        self._update(parameters, *numbers)
+        self._update(map, parameters, *numbers)
 
-    @torch.no_grad()
-    def _update(self, parameters: list[torch.nn.Parameter], rate: Number, pull: Number) -> None:
-        reached = list[Tensor](p for p in parameters if p.grad is not None)
+    def _update(
+        self, each: Map, parameters: list[torch.nn.Parameter], rate: Number, pull: Number
+    ) -> None:
         train = self._model.problem.recipe.train
         groups: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
-        for p in reached:
+        for p in (p for p in parameters if p.grad is not None):
             is_matrix = train.optimiser == "muon" and p.ndim >= 2 and p not in self._plain
             groups[tuple(sorted((len(p), p[0].numel()))) if is_matrix else None].append(p)
-        for shape, group in groups.items():
+
+        @torch.no_grad()
+        def update(shape: tuple[int, ...] | None, group: list[Tensor]) -> None:
             (self._adamw if shape is None else self._muon)(group, rate, train.weight_decay)
-        averages = [self._averages[p] for p in reached]
-        if isinstance(pull, Tensor):
-            gaps = torch._foreach_sub(reached, averages)
-            torch._foreach_add_(averages, torch._foreach_mul(gaps, pull))
-        else:
-            torch._foreach_lerp_(averages, reached, pull)
-        for parameter in reached:
-            parameter.grad = None
+            averages = [self._averages[p] for p in group]
+            if isinstance(pull, Tensor):
+                gaps = torch._foreach_sub(group, averages)
+                torch._foreach_add_(averages, torch._foreach_mul(gaps, pull))
+            else:
+                torch._foreach_lerp_(averages, group, pull)
+            for parameter in group:
+                parameter.grad = None
+
+        list(each(update, groups, groups.values()))
 
     def _muon(self, weights: list[Tensor], rate: Number, decay: float) -> None:
         """For matrices of one shape, but for transposing. Steps are about as long as AdamW's."""

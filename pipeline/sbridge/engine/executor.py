@@ -44,7 +44,7 @@ class LocalExecutor:
     def __init__(self, run: Run, deployment: Deployment) -> None:
         hardware, count = Hardware.choose(deployment), deployment.simulators or 1
         log.info("Computing on %s.", hardware)
-        self._threads = worker_threads(deployment, run.header["recipe"])
+        self._threads = worker_threads(deployment)
         with limited_threads(self._threads):
             self._trainer = Trainer(run, hardware)
         self._idle: SimpleQueue[Simulator] = SimpleQueue()

@@ -3,13 +3,13 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -98,17 +98,12 @@ def cpu_count() -> int:
     return cores or 1
 
 
-def worker_threads(deployment: Deployment, recipe: Mapping[str, Any] | None = None) -> int:
-    """Half the cores, so that workers run side by side; all, if one image network is all the work.
+def worker_threads(deployment: Deployment) -> int:
+    """Half the cores, so that workers run side by side. A team on all stalls when one is busy.
 
     Threads can change rounding, so their number must not depend on the number of simulators.
     """
-    alone = (
-        recipe is not None
-        and (recipe["preset"], recipe["coupling"]["warmup"], deployment.trainers) == ("cpu", 1, 1)
-        and not recipe["train"]["reverse"]
-    )
-    return deployment.threads or min(max(cpu_count() // (1 if alone else 2), 1), MOST_THREADS)
+    return deployment.threads or min(max(cpu_count() // 2, 1), MOST_THREADS)
 
 
 @contextmanager

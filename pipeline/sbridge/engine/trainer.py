@@ -14,7 +14,7 @@ from sbridge.core.randomness import derive
 from sbridge.engine.batches import Batches, shards_needed
 from sbridge.engine.descent import Descent
 from sbridge.engine.gpu import download, memory_advice, snapshot
-from sbridge.engine.hardware import Hardware
+from sbridge.engine.hardware import Hardware, cpu_count
 from sbridge.engine.model import AVERAGE, Arrays, Model
 from sbridge.engine.pairs import Shard
 from sbridge.engine.scores import Scorer
@@ -64,9 +64,12 @@ class Trainer:
             and not is_own(network.kind)
             and not hardware.compiles(problem.recipe.preset)
         )
-        self._apart = threaded and not network.shared
-        # A shared U-Net's two gradients have one sum, whichever of them is ready first.
+        # A U-Net's two gradients have one sum, whichever of them is ready first. They are those
+        # of two directions that share it, or of the halves of a lone direction's batch.
         self._abreast = threaded and network.kind == "unet" and problem.recipe.train.accumulate == 1
+        lone = len(problem.recipe.directions) == 1
+        self._parts = 2 if self._abreast and lone and min(problem.groups, cpu_count()) > 1 else 1
+        self._apart = threaded and not network.shared and self._parts == 1
 
     @memory_advice(
         "training",
@@ -147,8 +150,8 @@ class Trainer:
             with ThreadPoolExecutor() as threads:
                 losses = list(threads.map(descend, [{way: batches[way]} for way in batches]))
         elif self._abreast:
-            with ThreadPoolExecutor(len(batches)) as threads:
-                losses = [descend(batches, threads.map)]
+            with ThreadPoolExecutor(2) as threads:
+                losses = [descend(batches, threads.map, self._parts)]
         else:
             with torch.random.fork_rng([]):  # dropout in a user's network draws on the global one
                 torch.manual_seed(derive(self._problem.recipe.seed, "dropout", round_.version))
