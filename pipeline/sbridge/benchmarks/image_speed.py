@@ -1,6 +1,7 @@
 """Images a second, training and simulating, against plain eager float32 on the same network."""
 
 import copy
+import os
 from typing import Any, cast
 
 import numpy as np
@@ -25,9 +26,14 @@ ROUNDS, SAMPLER_STEPS = 4, 6
 
 
 def image_speed() -> list[dict[str, Any]]:
-    """One thread with the default network, best of a few tries; on a GPU, if there is one."""
-    with limited_threads(1):
-        return [row for shape, steps in SHAPES.items() for row in _compare(shape, steps)]
+    """One core with the default network, best of a few tries; on a GPU, if there is one."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})  # or our fit would halve its batches over two
+    try:
+        with limited_threads(1):
+            return [row for shape, steps in SHAPES.items() for row in _compare(shape, steps)]
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def _compare(shape: tuple[int, ...], steps: int) -> list[dict[str, Any]]:
