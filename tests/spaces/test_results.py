@@ -171,3 +171,12 @@ def test_results_have_the_decimals_of_the_target_and_its_sums(kind):
     assert (y[:, 0] == y[:, 0].round(1)).all() and len(np.unique(y[:, 0])) > 100
     assert (y[:, 2:] == y[:, 2:].round(2)).all() and np.allclose(y[:, 2:].sum(1), 1)
     assert (y[:, 1] != y[:, 1].round(6)).mean() > 0.9
+
+
+def test_the_cheapest_results_are_about_as_cheap_as_the_targets():
+    rng = np.random.default_rng(0)
+    a, b = (
+        pd.DataFrame({"price": 300 + rng.gamma(0.9, 3000, n), "size": rng.normal(size=n)})
+        for n in (900, 150)
+    )
+    assert sbridge.fit(a, b).translate(a, draws=4).price.min() > 200

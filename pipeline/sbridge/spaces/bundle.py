@@ -9,6 +9,7 @@ from numpy.random import Generator
 from scipy.special import ndtr, ndtri
 
 from sbridge.spaces.curve import Curve
+from sbridge.spaces.ties import Ties
 
 
 class Lines:
@@ -81,8 +82,17 @@ class Bundle:
         flat[:, self.columns] = columns.T
         return flat.reshape(rows.shape)
 
-    def enter(self, rows: np.ndarray, rng: Generator | None = None) -> np.ndarray:
+    def enter(
+        self, rows: np.ndarray, rng: Generator | None = None, links: np.ndarray | None = None
+    ) -> np.ndarray:
         """Scores. With no `rng`, a shared value takes the middle of its stretch."""
+        ties = self.ties(rows, rng)
+        if rng is None or links is None:
+            return self.into(rows, ties.scores)
+        return self.into(rows, ties.linked(links, rng))
+
+    def ties(self, rows: np.ndarray, rng: Generator | None) -> Ties:
+        """With each column's shared values spread on their own."""
         x, lines, (low, high, _, _) = self.of(rows), self._inward, self.edges
         coded = np.zeros(x.shape, bool)
         for j in np.flatnonzero(self._strayed & ((x < low) | (x > high)).any(1)):
@@ -94,7 +104,9 @@ class Bundle:
         share = np.full(x.shape, 0.5) if rng is None else rng.uniform(1e-3, 1 - 1e-3, x.shape)
         first, last = self._shares[lines.first[at[tied]]], self._shares[at[tied]]
         z[tied], z[coded] = ndtri(first + share[tied] * (last - first)), ndtri(share[coded])
-        return self.into(rows, z)
+        found = Ties(z, z.copy(), z.copy())
+        found.low[tied], found.high[tied] = lines.y[lines.first[at[tied]]], lines.y[at[tied]]
+        return found
 
     @cached_property
     def _shares(self) -> np.ndarray:

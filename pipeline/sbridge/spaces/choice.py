@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sbridge.core.randomness import numpy_stream
 from sbridge.core.spectral import typical_spread
 from sbridge.data.selection import Schema, is_spatial
 from sbridge.errors import InputError
+from sbridge.spaces import ties
 from sbridge.spaces.curve import Curve, bulk, strays
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.mismatch import mismatch
@@ -103,6 +105,15 @@ class Columns:
         even = (np.arange(len(sample)) + 0.5) * totals[-1] / len(sample)
         return _sorted_columns(sample.values[np.searchsorted(totals, even)])
 
+    def linked(self, space: Space) -> Space:
+        """The space with its `links`, if rows pile up in a column that has others beside it."""
+        if not (self.piled.any() and 1 < len(self.piled) <= ties.WIDEST):
+            return space
+        x, rng = self.survey.sample.values, numpy_stream("links")
+        chosen = np.resize(rng.permutation(len(x)), ties.ROWS)
+        spread = space.bundle.ties(x[chosen], rng)
+        return replace(space, links=spread.precision(min(len(x), ties.ROWS), rng))
+
     def support(self, narrow: bool, euclidean: bool, other: "Columns") -> Support:
         """Results are mapped by rank in a Euclidean column with a pile, or after a subspace."""
         every = tempered(self.weighted, other.weighted) if narrow else self.weighted
@@ -179,8 +190,9 @@ def _ranked(frame: Frame, ends: dict[str, Columns]) -> Frame:
     for end, each in ends.items():
         tame = ~each.piled & (each.deviations < LOPSIDED * each.bulks)
         straight = tame & (each.unexplained < GROUPED)
-        curves = {j: Curve.fit(x, each.knots, straight[j]) for j, x in enumerate(each.every)}
-        spaces[end] = Space(np.zeros(each.shape), np.ones(each.shape), curves)
+        columns = enumerate(each.every)
+        curves = {j: Curve.fit(x, each.knots, straight[j]).eased() for j, x in columns}
+        spaces[end] = each.linked(Space(np.zeros(each.shape), np.ones(each.shape), curves))
     finest = _finest([each.unexplained for each in ends.values()])
     return replace(_holding(frame, spaces, 1.0), finest=finest)
 

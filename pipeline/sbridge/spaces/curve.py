@@ -1,7 +1,7 @@
 """One column's monotone map between its values and normal scores."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Self
 
@@ -14,6 +14,7 @@ ATOM_SHARE = 0.005  # of the rows, on one value
 NINES = re.compile(r"(-9|999)[9.]*")
 FEW_LEVELS = 64
 TAIL = 2.0  # scores inside an edge, over which the slope beyond it is measured
+CROWDED = 0.5  # of the slope past an edge: a slope under this, just inside it, is still falling
 
 
 def bulk(x: np.ndarray) -> float:
@@ -92,6 +93,20 @@ class Curve:
         steady = bulk(x) or abs(x[0]) or 1
         slopes = np.maximum(np.diff(inner)[::2] / TAIL - steady / 2, steady)
         return cls(scores, values, slopes, *left_out)
+
+    def eased(self) -> Self:
+        """With one more knot past each edge that values crowd against, as the lowest prices do.
+
+        Noise, or a larger sample at the other end, carries scores up to about 1 past an edge.
+        """
+        scores, values, out = self.scores, self.values, np.array([-1, 1])
+        edges, inner = values[[0, -1]], np.interp(scores[[0, -1]] - out, scores, values)
+        gentle = np.square((edges - inner) / CROWDED) / self.slopes
+        kept = np.ones(len(scores) + 2, bool)
+        kept[[0, -1]] = (gentle > 0) & (gentle < self.slopes)
+        first, last = edges + out * gentle
+        scores, values = np.r_[scores[0] - 1, scores, scores[-1] + 1], np.r_[first, values, last]
+        return replace(self, scores=scores[kept], values=values[kept])
 
 
 def _knots(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -20,12 +20,14 @@ class Space:
 
     `mean` and `scale` broadcast against a row, and `curves` are by position in a flat row.
     With a `knee`, every column's curve is knee sinh, so that larger values enter as logarithms.
+    `links` is the precision of the curves' scores, by which a row's shared values are spread.
     """
 
     mean: np.ndarray
     scale: np.ndarray
     curves: Mapping[int, Curve] = field(default_factory=dict)
     knee: float = 0.0
+    links: np.ndarray | None = None
 
     @property
     def bent(self) -> bool:
@@ -49,7 +51,7 @@ class Space:
         """Rows with scores in the columns that have a curve."""
         if self.knee:
             return np.arcsinh(x / self.knee)
-        return self.bundle.enter(x, rng) if self.curves and len(x) else x
+        return self.bundle.enter(x, rng, self.links) if self.curves and len(x) else x
 
     def excess(self, y: np.ndarray) -> np.ndarray | float:
         """How far entered rows lie out of reach of their curves."""

@@ -25,6 +25,8 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
         space = getattr(frame, name)
         stored[name] = {"mean": packed(space.mean), "scale": packed(space.scale)}
         stored[name] |= {"curves": _joined(space.curves), "knee": space.knee}
+        if space.links is not None:
+            stored[name]["links"] = packed(space.links)
     for end, support in frame.supports.items():
         bounds = {name: packed(getattr(support, name)) for name in BOUNDS}
         stored[end]["support"] = bounds | {
@@ -45,6 +47,7 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
             unpacked(each["scale"]),
             _curves(each.get("curves")),
             each.get("knee", 0.0),
+            unpacked(each["links"]) if "links" in each else None,
         )
         for each in map(stored.__getitem__, SPACES)
     )
