@@ -31,3 +31,12 @@ def test_far_clusters_outliers_and_unlike_units_make_no_rule(seed):
     wild = np.vstack([x, np.full(5, 1e4)])
     for rows in (x, x + 1000 * (x[:, :1] > 0), wild, x + 50 * np.arange(5), x * np.arange(5)):
         assert rules_of(rows) is None
+
+
+def test_flags_out_of_order_tie_and_keep_their_shares():
+    rng = np.random.default_rng(0)
+    ill = rng.random(2000) < 0.5
+    real = np.c_[ill & (rng.random(2000) < 0.95), ill].astype(float)
+    x = np.where(rng.random(real.shape) < 0.1, 1 - real, real)
+    y = rules_of(real).obeyed(x, np.zeros(2), np.ones(2), np.ones(2))
+    assert (y[:, 0] <= y[:, 1]).all() and abs(y.mean(0) - x.mean(0)).max() < 0.06

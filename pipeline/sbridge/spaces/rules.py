@@ -24,12 +24,15 @@ class Rules(NamedTuple):
 
         A column with a `grid` has that many values a unit.
         """
-        x = x.astype(float)
+        x, rng = x.astype(float), np.random.default_rng(0)
         for pair in self.orders:
-            x[:, pair] = np.sort(x[:, pair], 1).clip(low[pair], high[pair])
+            wrong = np.flatnonzero(x[:, pair[0]] > x[:, pair[1]])[:, None]
+            # Whole numbers can tie, which moves their shares half as far as a swap does.
+            tied = (grid[pair] == 1).any()
+            taken = pair[rng.integers(2, size=wrong.shape)] if tied else pair[::-1]
+            x[wrong, pair] = x[wrong, taken].clip(low[pair], high[pair])
         if len(self.totals):
             free = np.abs(self.weights * self.spreads).max(0) > FLAT**0.5
-            rng = np.random.default_rng(0)
             x = self._summed(x, low, high, free)
             for j in np.flatnonzero(free & (grid > 0)):  # at random, so that no column gains
                 steps = np.floor((x[:, j] * grid[j]).round(3) + rng.random(len(x)))
