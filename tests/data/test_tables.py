@@ -50,6 +50,8 @@ def test_only_measurements_change(tmp_path, frame, container):
     [
         ("Unnamed: 0", [5, 3] * 6),
         ("patientID", [5, 3] * 6),
+        ("PID", [5, 3] * 6),
+        ("subjectid", [5, 3] * 6),
         ("sample_id", [5.1, None] * 6),
         ("year", [2007, 2008] * 6),
         ("n", np.arange(12) * 5 % 12 + 100),

@@ -16,7 +16,8 @@ WITH_UNIT = r"^\s*[+-]?\d+([.,]\d+\s*|\s+)[\pL°/²³]{1,6}\s*$"
 FEW = 12  # more different values than this are measurements, and no set of labels
 ID_NAME = re.compile(
     r"^(|unnamed \d+|(row |level )?(index|idx)( level)?( \d+)?|level \d+|row|no|key|order)$"
-    r"|^id\b|\b(barcode|zip|zipcode|postcode|date|timestamp)$"
+    r"|^([pu]|pt|pat|subj|patient|subject|sample|person|user|case|record|row|obs)?id\b"
+    r"|\b(barcode|zip|zipcode|postcode|date|timestamp)$"
 )
 CLOCK_NAME = re.compile(r"(date ?)?time( ?stamp)?( (s|sec|ms|min|h|utc|local))?|date|epoch")
 CALENDAR = {
