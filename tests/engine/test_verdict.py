@@ -114,3 +114,14 @@ def test_pairs_are_judged_against_shuffled_ones():
     facts = told(a, 0.1 * noise - a, paired=True, method="bm2", set=TINY)
     assert facts["verdict"] == "missed" and "miss their pairs" in " ".join(facts["warnings"])
     assert classifier_auc(a, a + 0.001 * noise) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize(("share", "rows"), [(0.5, 60), (0.04, 80), (0.1, 300)])
+def test_unrelated_flags_show_no_curve(share, rows):
+    flags = 1.0 * (np.random.default_rng(0).random((20, 2, rows, 14)) < share)
+    assert all(verdict.straightened(x, real) == -1 for x, real in flags)
+
+
+def test_right_whole_numbers_are_seldom_called_copies():
+    samples = np.random.default_rng(0).integers([30, 2, 2, 4], size=(200, 132, 4)) * 1.0
+    assert np.mean([verdict.nearness(*np.split(x, [12, 24])) < 0.5 for x in samples]) < 0.02

@@ -80,13 +80,20 @@ def straightened(x: np.ndarray, real: np.ndarray) -> int:
 
 
 def nearness(x: np.ndarray, unseen: np.ndarray, trained: np.ndarray) -> float:
-    """How far results lie from the nearest training row, over how far unseen real rows do."""
+    """How far results lie from the nearest training row, over how far unseen real rows do.
+
+    The first median is taken a standard error high and the second one low, since among whole
+    numbers a median jumps with a single row.
+    """
     x, unseen, trained = np.split(
         normal_scores(np.concatenate([x, unseen, trained])), np.cumsum([len(x), len(unseen)])
     )
     ours, real = (
-        np.median(((trained**2).sum(1) - 2 * rows @ trained.T).min(1) + (rows**2).sum(1))
-        for rows in (x, unseen)
+        np.quantile(
+            ((trained**2).sum(1) - 2 * rows @ trained.T).min(1) + (rows**2).sum(1),
+            (1 + side / math.sqrt(len(rows))) / 2,
+        )
+        for rows, side in ((x, 1), (unseen, -1))
     )
     return math.sqrt(max(ours, 0) / real) if real > 1e-9 else 1.0
 

@@ -44,6 +44,10 @@ def missed_curves(rows: np.ndarray, draws: np.ndarray) -> Tensor:
     gains = torch.log1p(gap.square() / left) / 2
     fisher = (ours.clamp(-TIGHT, TIGHT).atanh() - theirs.clamp(-TIGHT, TIGHT).atanh()).abs()
     gains = gains * (fisher > (ERRORS * noise).clamp(min=LEAST_GAP))
+    # A product of flags can be a straight line in its own factors, which one row then changes.
+    flags = torch.stack([2 * (x == x.median(0)[0]).sum(0) >= len(x) for x in ends]).all(0)
+    flagged = (flags[i] | flags[j]).nonzero()[:, 0]
+    gains[flagged, i[flagged]] = gains[flagged, j[flagged]] = 0
     by_product, by_column = gains.amax(1), gains.amax(0)
     for columns in (i, j):
         by_column = by_column.scatter_reduce(0, columns, by_product, "amax")
