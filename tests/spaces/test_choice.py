@@ -102,3 +102,10 @@ def test_real_rows_come_back_from_a_run_on_the_values_that_they_share():
     x = EUCLIDEAN["pixels"][1]
     back = frame.leave("target", frame.enter("target", Rows(x))).values
     assert ((back == 0) == (x == 0)).all() and back == pytest.approx(x, abs=1e-6)
+
+
+def test_batches_that_only_moved_ask_for_no_noise_to_split_clusters():
+    batch = np.arange(600) % 3
+    a, b = normal(0, 1, 1, 1), normal(1, 1, 1, 1) + 6 * np.eye(3)[batch]
+    a, b = (pd.DataFrame(x, columns=[*"xyz"]).assign(batch=batch) for x in (a, b))
+    assert problem_of(a, b, within="batch").recipe.sigma < 0.1

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from sbridge.core.randomness import numpy_stream
 from sbridge.core.spectral import typical_spread
@@ -13,7 +12,7 @@ from sbridge.errors import InputError
 from sbridge.spaces import ties
 from sbridge.spaces.curve import Curve, bulk, strays
 from sbridge.spaces.frame import Frame
-from sbridge.spaces.mismatch import mismatch
+from sbridge.spaces.mismatch import mismatch, unconditioned
 from sbridge.spaces.rules import rules_of
 from sbridge.spaces.space import Space
 from sbridge.spaces.sparse import tempered
@@ -58,14 +57,12 @@ class Columns:
     def unexplained(self) -> np.ndarray:
         """The share of each column's spread that is left once a row's condition is known."""
         sample = self.survey.sample
-        if sample.condition is None or 4 * sample.condition.shape[1] > len(sample):
+        if sample.condition is None:
             return np.ones(len(self.every))
         x = sample.values.reshape(len(sample), -1).clip(
             *np.array([u[[0, -1]] for u in self.usual]).T
         )
-        x, given = x - x.mean(0), sample.condition - sample.condition.mean(0, dtype=float)
-        with threadpool_limits(1):  # so that the core count cannot change a bit
-            left = x - given @ np.linalg.lstsq(given, x, rcond=1e-6)[0]
+        left = unconditioned(x, sample.condition)
         return np.divide(left.std(0), x.std(0), np.ones(x.shape[1]), where=self.deviations > 0)
 
     def sizes(self, named: bool) -> np.ndarray:

@@ -24,7 +24,7 @@ def mismatch(frame: Frame, samples: Mapping[str, Rows]) -> float:
         return 0.0
     samples = {end: x.resampled(rng) for end, x in samples.items()}
     ends = (frame.enter(end, x[rng.permutation(len(x))[:n]], rng) for end, x in samples.items())
-    x, y = (z - z.mean(0) for z in (each.values.reshape(n, -1).astype(float) for each in ends))
+    x, y = (unconditioned(z.values.reshape(n, -1).astype(float), z.condition) for z in ends)
     lines = rng.standard_normal((x.shape[1], LINES))
     lines /= np.linalg.norm(lines, axis=0)
 
@@ -37,3 +37,13 @@ def mismatch(frame: Frame, samples: Mapping[str, Rows]) -> float:
         x, y = x @ gain @ lines, y @ lines
     noise = (squared(*np.split(x, 2)) + squared(*np.split(y, 2))) / 4
     return round(max(squared(x, y) - noise, 0) ** 0.5, 3)
+
+
+def unconditioned(x: np.ndarray, condition: np.ndarray | None) -> np.ndarray:
+    """Rows (n, d) less their mean, which is linear in the condition if they can show that."""
+    x = x - x.mean(0)
+    if condition is None or 4 * condition.shape[1] > len(x):
+        return x
+    given = condition - condition.mean(0, dtype=float)
+    with threadpool_limits(1):  # so that the core count cannot change a bit
+        return np.asarray(x - given @ np.linalg.lstsq(given, x, rcond=1e-6)[0])
