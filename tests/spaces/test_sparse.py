@@ -97,3 +97,14 @@ def test_genes_under_each_treatment_take_its_own_values():
         moved = model.translate(table[:200], condition=name).iloc[:, :400].mean().to_numpy()
         assert moved[:40].mean() == pytest.approx(gains[name] * RATES[:40].mean(), rel=0.2)
         assert np.std(moved[40:] - RATES[40:]) < 0.1
+
+
+def test_a_few_genes_respond_to_their_own_drug_of_many():
+    drug = np.r_[np.zeros(150, int), np.arange(600) % 10 + 1]
+    hit = np.arange(300) // 4 + 1 == np.arange(11)[:, None]
+    counts = np.random.default_rng(0).poisson(RATES[:300] * (1 + 3 * hit[drug]))
+    cells = pd.DataFrame(counts).add_prefix("gene").assign(drug=[f"drug{i}" for i in drug])
+    model = sbridge.fit(cells, by="drug", control="drug0", set=TINY | {"rounds": 1})
+    moved = [model.translate(cells[drug == 0], condition=f"drug{i}") for i in range(1, 11)]
+    folds = np.array([y.filter(like="gene").mean() for y in moved]) / counts[drug == 0].mean(0)
+    assert folds[hit[1:]].mean() > 3 and folds[:, :40][~hit[1:, :40]].mean() < 1.1

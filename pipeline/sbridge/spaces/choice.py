@@ -164,7 +164,7 @@ def choose(
         scale = scale or ("quantiles" if _unlike(euclidean, ends, named, sigma) else "robust")
     frame = euclidean if scale == "robust" else _ranked(frame, ends)
     if narrow:
-        frame = narrowed(frame, samples)
+        frame = narrowed(frame, {end: each.sample for end, each in surveys.items()})
     supports = {
         end: each.support(narrow, scale == "robust", other)
         for (end, each), other in zip(ends.items(), reversed(ends.values()), strict=True)

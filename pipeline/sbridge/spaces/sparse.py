@@ -28,7 +28,7 @@ def tempered(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     noise = sum(x.var(1) / x.shape[1] for x in (ours, theirs)) + 1e-300
     squares = (np.square(ours.mean(1) - theirs.mean(1)) / noise)[floored]
     mixed, n = ours.copy(), ours.shape[1]
-    for j, count in zip(floored, np.rint(n * _chance(squares)), strict=True):
+    for j, count in zip(floored, np.rint(n * chance(squares)), strict=True):
         mixed[j] = np.sort(np.r_[_evenly(ours[j], n - count), _evenly(theirs[j], count)])
     untied = [np.mean(x[:, 1:] == x[:, :-1], 1) < TIED for x in (ours, theirs)]
     if len(smooth := np.setdiff1d(np.flatnonzero(np.all(untied, 0)), floored)):
@@ -47,16 +47,16 @@ def _reshaped(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     ranks = np.array(list(map(np.searchsorted, theirs, ours))) / theirs.shape[1]
     gaps = 4 * pairs * np.square(ranks - levels).max(1) - 2  # Kolmogorov's, as a squared z-score
     plain = np.quantile(theirs, levels, 1, method="hazen").T
-    return np.asarray(mean + ours + _chance(np.maximum(spreads, gaps))[:, None] * (plain - ours))
+    return np.asarray(mean + ours + chance(np.maximum(spreads, gaps))[:, None] * (plain - ours))
 
 
-def _chance(squares: np.ndarray) -> np.ndarray:
+def chance(squares: np.ndarray, counts: np.ndarray | int = 1) -> np.ndarray:
     """The share of each z-score that is noise, by a scale mixture fitted to all their squares."""
     logs = -(squares.clip(max=1e8)[:, None] / VARIANCES + np.log(VARIANCES)) / 2
     prior = np.ones(len(VARIANCES))
     for _ in range(EM_STEPS):
         posterior = softmax(logs + np.log(prior), 1)
-        prior = posterior.sum(0) + 1e-3
+        prior = (posterior.T * counts).T.sum(0) + 1e-3
     return np.asarray(posterior @ (1 / VARIANCES))
 
 

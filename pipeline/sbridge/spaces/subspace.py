@@ -11,6 +11,7 @@ from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
 from sbridge.spaces.frame import Frame
+from sbridge.spaces.responses import distinct, widened
 
 NARROWEST, FEWEST_GENES = 200, 50  # values a row
 WIDE, WIDE_ROWS = 1024, 10  # past this width the base is diagonal, and a value needs so many rows
@@ -65,13 +66,15 @@ def _is_whole(x: np.ndarray) -> bool:
     return bool((x == np.rint(x)).all())
 
 
-def narrowed(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
-    """The frame with the leading principal components of both ends that stand out of the noise."""
+def narrowed(frame: Frame, samples: Mapping[str, Rows]) -> Frame:
+    """The frame with the leading principal components of both ends that stand out of the noise,
+    and the directions in which conditions respond."""
     from sklearn.utils.extmath import randomized_svd
 
+    ends = {end: distinct(rows) for end, rows in samples.items()}
     parts = {
-        end: frame.enter(end, Rows(x), numpy_stream("subspace", end)).values
-        for end, x in samples.items()
+        end: frame.enter(end, Rows(rows.values), numpy_stream("subspace", end)).values
+        for end, rows in ends.items()
     }
     # At one size, so that the noisier end's noise does not pass for structure.
     both = np.concatenate([y / (y.std() or 1) for y in parts.values()])
@@ -84,6 +87,9 @@ def narrowed(frame: Frame, samples: Mapping[str, np.ndarray]) -> Frame:
         edge = math.sqrt(left / ((n - k) * (d - k))) * (math.sqrt(n) + math.sqrt(d))
         k = max(int((sizes > max(1.1 * edge, 1e-4 * sizes[0])).sum()), FEWEST)
         basis = np.ascontiguousarray(directions[:k].T)
+        if (first := ends["source"].condition) is not None:
+            designs = first, np.asarray(ends["target"].condition)
+            basis = widened(basis, np.split(both, [len(first)]), designs, MOST)
         rests = [float(np.std(y - y @ basis @ basis.T, dtype=float)) for y in parts.values()]
         spreads = np.concatenate([y @ basis for y in parts.values()]).std(0, dtype=float)
     size = math.sqrt(np.mean(spreads**2))
