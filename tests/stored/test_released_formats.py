@@ -1,7 +1,8 @@
 """Runs and exports that each released format stored must open, translate and resume.
 
 Run this file to make the archive of the present format. A released archive is never made again:
-format-1.zip and format-1-kinds.zip were written by the last release of format 1.
+format-1.zip and format-1-kinds.zip were written by the last release of format 1, and
+genes-0.2.zip is what release 0.2.0 exported from a fit of `genes(0, 0.3)` to `genes(1, 3)`.
 """
 
 import shutil
@@ -35,6 +36,11 @@ def pictures(seed, level):
 
 def counts(seed, mean):
     return np.random.default_rng(seed).poisson(mean, (60, 3)).astype(np.float32)
+
+
+def genes(seed, level):
+    rng = np.random.default_rng(seed)
+    return np.log1p(rng.poisson(level * rng.gamma(1, 1, (150, 200))), dtype=np.float32)
 
 
 # The inputs, the options, the rounds committed before the stop, and the rows to translate.
@@ -98,6 +104,13 @@ def test_repeating_the_call_of_a_stored_run_keeps_its_recipe(kind, tmp_path):
     with patch("sbridge.verbs.prepare.resolve", side_effect=AssertionError):
         sbridge.fit(*inputs, run=run, set=FIT | options)
     assert sbridge.status(run)["state"] == "finished"
+
+
+def test_a_stored_model_of_genes_keeps_its_zeros_and_means(tmp_path):
+    shutil.unpack_archive(HERE / "genes-0.2.zip", tmp_path)
+    moved, real = opened(tmp_path).translate(genes(2, 0.3), seed=0), genes(3, 3)
+    assert np.mean(moved == 0) == pytest.approx(np.mean(real == 0), abs=0.03)
+    assert moved.mean() == pytest.approx(real.mean(), rel=0.03)
 
 
 def store(folder, inputs, options, commits, rows):

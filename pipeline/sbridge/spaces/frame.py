@@ -32,6 +32,7 @@ class Frame:
 
     With a `basis` (values, k), only a row's k coordinates in it are bridged, in units of `unit`,
     and the row keeps the rest, whose size at the source and at the target is in `remainders`.
+    `shallow` says how floors are `loosened`, on which a stored model's landmarks rest.
     """
 
     source: Space
@@ -41,6 +42,7 @@ class Frame:
     supports: Mapping[str, Support] = field(default_factory=dict)
     basis: np.ndarray | None = None
     remainders: tuple[float, float] = (1.0, 1.0)
+    shallow: bool = True
     finest: float = 1.0
     mismatch: float = 0.0
 
@@ -106,7 +108,8 @@ class Frame:
         even = np.arange(len(x), dtype=np.float32) + rng.random((x.shape[1], 1), np.float32)
         draws = rng.permuted(even, axis=1, out=even).T / len(x)  # stratified, to steady the means
         # No deeper than the start's own values are high, or a strong response would be blurred.
-        depths = np.minimum(last.heights, np.where(first.heights > 0, first.heights, np.inf))
+        limits = np.where(self.shallow & (first.heights > 0), first.heights, np.inf)
+        depths = np.minimum(last.heights, limits)
         return x - np.where(start <= first.low, depths, first.whole) * draws
 
     def settled(

@@ -37,6 +37,7 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
             stored[end]["support"]["rules"] = list(map(packed, support.rules))
     if frame.basis is not None:
         stored |= {"basis": packed(frame.basis), "remainders": list(frame.remainders)}
+        stored["shallow"] = frame.shallow
     return stored
 
 
@@ -55,7 +56,8 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
     frame = Frame(source, target, condition, stored["unit"], supports)
     if "basis" not in stored:
         return frame
-    return replace(frame, basis=unpacked(stored["basis"]), remainders=tuple(stored["remainders"]))
+    basis, remainders = unpacked(stored["basis"]), tuple(stored["remainders"])
+    return replace(frame, basis=basis, remainders=remainders, shallow=stored.get("shallow", False))
 
 
 def _support(stored: Mapping[str, Any]) -> Support:
