@@ -86,6 +86,13 @@ def test_speckle_is_a_miss():
     assert misses[0].size < 1 < misses[1].size
 
 
+def test_a_miss_between_pictures_says_what_was_compared(caplog):
+    a, b = np.random.default_rng(0).normal(size=(2, 300, 1, 8, 8))
+    b[::2] *= 0.05
+    assert told(a, b, rounds=1, set=TINY)["verdict"] == "missed"
+    assert "the target in brightness, contrast or roughness" in caplog.text
+
+
 def test_more_rounds_are_advised_when_they_mend_the_fit_and_not_again_when_they_did_not(tmp_path):
     rng = np.random.default_rng(0)
     ends = (

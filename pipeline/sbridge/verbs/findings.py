@@ -63,6 +63,8 @@ def _faults(run: Run, found: Mapping[str, float], way: str, end: str) -> Iterato
 
 def _column(run: Run, index: float) -> str:
     schema = run.header["schema"]
+    if schema["kind"] == "image" or run.header["recipe"]["network"]["kind"] == "unet":
+        return "brightness, contrast or roughness"
     if not 0 <= index < schema["shape"][0] or run.header["frame"].get("basis"):
         return "the rows as a whole"
     return f"column {schema['columns'][int(index)]!r}" if schema["columns"] else f"column {index:g}"
