@@ -90,7 +90,7 @@ def _deep_planes(image: Image.Image, path: Path, channels: int) -> list[Image.Im
         return [ImageOps.exif_transpose(image).convert("F")]
     import imagecodecs
 
-    x: np.ndarray = imagecodecs.imread(path, codec=str(image.format).lower()).astype(np.float32)
+    x: np.ndarray = imagecodecs.imread(path, str(image.format).lower()).astype(np.float32)
     x = x if x.shape[-1] == len(image.getbands()) or x.shape[-1] == 2 else np.moveaxis(x, 0, -1)
     if x.shape[-1] in (2, 4):
         x = WHITE + (x[..., :-1] - WHITE) * (x[..., -1:] / WHITE)
@@ -110,7 +110,7 @@ def encode(path: Path, values: np.ndarray, deep: bool) -> None:
     if deep and len(planes) > 1:
         import imagecodecs
 
-        imagecodecs.imwrite(path, pixels, codec="png" if path.suffix.lower() == ".png" else "tiff")
+        imagecodecs.imwrite(path, pixels, "png" if path.suffix.lower() == ".png" else "tiff")
     elif path.suffix.lower() in (".jpg", ".jpeg"):
         Image.fromarray(pixels).save(path, quality=JPEG_QUALITY)
     else:
