@@ -1,6 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE  # only what is imported gets compiled, and just once
 
 .PHONY: demo test install reference
 
@@ -10,9 +11,9 @@ demo: .venv/core
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 install: .venv/extras
 
@@ -24,9 +25,10 @@ reference: .venv/core
 	$(PIP) --editable .
 	touch $@
 
-# The bench extra goes in without its dependencies. The peer needs none of them, and they bring a
-# torchvision that does not import beside a CPU build of torch, which breaks the images extra.
+# The peer goes in without its dependencies, since it needs none of them. The older NumPy is only
+# read by mypy, which takes over ten minutes to match the overloads in the types of 2.6.
 .venv/extras: .venv/core
 	$(PIP) --editable '.[anndata,images,dev]'
 	$(PIP) --no-deps torchcfm
+	$(PIP) --no-deps --upgrade --target .venv/types 'numpy<2.6'
 	touch $@

@@ -32,7 +32,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       <<: &every_node
-        ImageId: ami-REPLACE  # Ubuntu 24.04 with NVIDIA's driver, such as the Deep Learning Base AMI
+        ImageId: ami-REPLACE  # Ubuntu 26.04, whose Python is 3.14, with NVIDIA's driver
         SubnetIds: [subnet-REPLACE]  # private, with a NAT gateway for pip and an S3 endpoint
         SecurityGroupIds: [sg-REPLACE]
         # The role reads and writes the bucket, so no key is stored anywhere. The head's must also

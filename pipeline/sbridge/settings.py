@@ -4,14 +4,13 @@ import difflib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from sbridge.errors import InputError
 
-Model = TypeVar("Model", bound=BaseModel)
 LARGEST_JOB_FILE = 2**20
 DEEPEST = 8
 
@@ -81,7 +80,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def validate(model: type[Model], *layers: Mapping[str, Any]) -> Model:
+def validate[Model: BaseModel](model: type[Model], *layers: Mapping[str, Any]) -> Model:
     """The model that the layers describe. Later layers win key by key, and None says nothing."""
     known = flatten(model().model_dump(by_alias=True, warnings=False))
     tree: dict[str, Any] = {}

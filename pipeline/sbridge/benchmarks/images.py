@@ -104,7 +104,7 @@ def _domains(path: Path) -> list[dict[str, np.ndarray]]:
             }
             for part in ("train", "test")
         ]
-    except (OSError, ValueError, KeyError, AttributeError):
+    except OSError, ValueError, KeyError, AttributeError:
         raise InputError(
             f"{path} must be an .npz file with A_train, A_test, B_train and B_test, for any names "
             "A and B, each of bytes (images, height, width, channels)."

@@ -80,7 +80,7 @@ class Cells:
     middle: np.ndarray
 
     @classmethod
-    def read(cls, folder: Path, seed: int) -> "Cells":
+    def read(cls, folder: Path, seed: int) -> Cells:
         rng, days = np.random.default_rng(seed), []
         for day in (2, 3, 4):
             if not (found := sorted(folder.glob(f"*cite*day*{day}.npy"))):

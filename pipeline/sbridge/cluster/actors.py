@@ -3,7 +3,7 @@
 torch is imported in `start`, so that an actor answers `place` as soon as it has a node.
 """
 
-from __future__ import annotations
+from __future__ import annotations  # Ray would evaluate them
 
 import os
 import socket

@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from ray.exceptions import RayError, RayTaskError
 
@@ -49,7 +49,6 @@ LAUNCH_SECONDS = 1800.0  # or for an autoscaler to start them
 REMINDER_SECONDS = 60.0
 VERSIONS_OFFERED = 4
 
-T = TypeVar("T")
 Order = tuple[int, Generation, int, asyncio.Future[Record]]
 
 
@@ -108,10 +107,10 @@ class RayExecutor:
     def prefetch(self, generation: Generation) -> None:
         self._loop.call_soon_threadsafe(self._trainers.prefetch, generation)
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def _submit[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(self._unless_failed(work), self._loop)
 
-    async def _unless_failed(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _unless_failed[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Once anything has failed for good, all work ends with that error."""
         try:
             if self._failure is None:

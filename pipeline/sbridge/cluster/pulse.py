@@ -5,13 +5,11 @@ import sys
 import threading
 from collections.abc import Awaitable, Sequence
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from ray.exceptions import RayError
 
 from sbridge.storage.store import Store
-
-T = TypeVar("T")
 
 BEAT_SECONDS = 5.0
 STUCK_BEATS = 36  # three minutes: well past the time for which a store's request is retried
@@ -55,7 +53,7 @@ def _stack(frame: FrameType | None) -> list[FrameType]:
     return found
 
 
-async def watched(work: Awaitable[T], actors: Sequence[Any]) -> T:
+async def watched[T](work: Awaitable[T], actors: Sequence[Any]) -> T:
     """The work's result, unless one of its actors stops answering, or all stop moving.
 
     Time is counted in beats, so a driver that was itself suspended blames nobody.

@@ -34,7 +34,7 @@ class Jobs:
             port = parts.port or {"http": 80, "https": 443}[parts.scheme]
             if parts.scheme not in ("http", "https") or parts.username or not parts.hostname:
                 raise ValueError(address)
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise InputError(
                 "--address takes the URL of Ray's dashboard, such as http://127.0.0.1:8265, with "
                 "no user or password."

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -23,7 +23,6 @@ from sbridge.storage.store import StoreError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 MOST_DEATHS = 5  # in a row, with no work done in between
 DISMISSAL_SECONDS = 5.0
 
@@ -89,7 +88,7 @@ class TrainerGroup:
         for rank in self._team.ranks if self.ready else ():
             rank.prefetch.remote(generation)
 
-    async def _outcome(self, team: _Team, work: Awaitable[T], ranks: Sequence[Any]) -> T:
+    async def _outcome[T](self, team: _Team, work: Awaitable[T], ranks: Sequence[Any]) -> T:
         try:
             return await watched(work, ranks)
         except RayError as error:

@@ -1,9 +1,6 @@
 """The two directions. Each runs on its own clock from 0 to 1, and only this module mirrors it."""
 
 from enum import StrEnum
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Direction(StrEnum):
@@ -11,7 +8,7 @@ class Direction(StrEnum):
     BACKWARD = "backward"
 
     @property
-    def opposite(self) -> "Direction":
+    def opposite(self) -> Direction:
         return self.order(Direction.BACKWARD, Direction.FORWARD)[0]
 
     @property
@@ -19,7 +16,7 @@ class Direction(StrEnum):
         """The names of the end that it leaves and the end that it reaches."""
         return self.order("source", "target")
 
-    def order(self, at_source: T, at_target: T) -> tuple[T, T]:
+    def order[T](self, at_source: T, at_target: T) -> tuple[T, T]:
         """The two as (start, finish). Applied to (start, finish), it gives them back."""
         return (at_source, at_target) if self is Direction.FORWARD else (at_target, at_source)
 

@@ -103,7 +103,7 @@ class Drift(nn.Module, ABC):
         linear, log_size = (at.clock @ self.schedule).chunk(2, -1)
         return torch.addcmul(output.float(), linear, normalised) * (at.size * log_size.exp())
 
-    def given(self, condition: Tensor | None, start: Tensor) -> "Given":
+    def given(self, condition: Tensor | None, start: Tensor) -> Given:
         """This drift for some rows. It looks at their start only if it sees the origin."""
         base, parts = self.base, [] if condition is None else [condition]
         if self.sees_origin:

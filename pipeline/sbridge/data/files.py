@@ -82,7 +82,7 @@ def reading(name: str, what: str) -> Iterator[None]:
     """Report a reader's failure as bad input. Readers raise all kinds of error on damaged files."""
     try:
         yield
-    except (SbridgeError, MemoryError):
+    except SbridgeError, MemoryError:
         raise
     except Exception as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):

@@ -88,7 +88,7 @@ def convertible(series: Any) -> Any:
     """A pandas column that Arrow can hold: one that mixes types becomes text."""
     try:
         pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return series.astype(str).where(series.notna(), None)
     return series
 

@@ -102,7 +102,7 @@ class Labels(NamedTuple):
     ordered: bool = False
 
     @classmethod
-    def of(cls, cells: np.ndarray) -> "Labels":
+    def of(cls, cells: np.ndarray) -> Labels:
         """The labels in a one-dimensional array, where None and NaN are missing."""
         if cells.dtype == object:
             cells = np.array(["" if cell is None or cell != cell else str(cell) for cell in cells])
@@ -110,7 +110,7 @@ class Labels(NamedTuple):
         return cls.coded(codes, [None if value != value else value for value in values])
 
     @classmethod
-    def coded(cls, codes: np.ndarray, values: Iterable[Any], **declared: bool) -> "Labels":
+    def coded(cls, codes: np.ndarray, values: Iterable[Any], **declared: bool) -> Labels:
         """Labels from codes into raw values, merging the values that are spelled alike."""
         seen = {"": -1}
         merged = [

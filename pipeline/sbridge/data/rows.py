@@ -43,7 +43,7 @@ class Rows:
         return cls(arrays["x"], arrays.get("condition"), arrays.get("weight"))
 
     @classmethod
-    def join(cls, parts: Iterable["Rows"]) -> Self:
+    def join(cls, parts: Iterable[Rows]) -> Self:
         every = [part.arrays() for part in parts]
         return cls.from_arrays({k: np.concatenate([each[k] for each in every]) for k in every[0]})
 

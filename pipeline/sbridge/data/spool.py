@@ -6,11 +6,10 @@ import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
 Index = slice | np.ndarray
 PIECE_BYTES, CHUNK_VALUES = 2**24, 2**20
 
@@ -25,7 +24,7 @@ def piece_rows(row_bytes: float) -> int:
     return max(1, int(PIECE_BYTES / max(row_bytes, 1)))
 
 
-def ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def ahead[T](items: Iterator[T]) -> Generator[T]:
     """The items, each made in another thread while the one before is used. None ends them."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)

@@ -87,7 +87,7 @@ class Batches:
             y, t, context, target, weight = self._draw((round_.version, first, piece), count, ours)
             instants = map(Instant._make, zip(*self._drift.at(t), strict=True))
             contexts = [None] * count if context is None else context
-            yield from map(Piece, y, instants, contexts, target, weight)
+            yield from map(Piece, y, instants, contexts, target, weight, strict=True)
 
     @torch.no_grad()
     def _draw(

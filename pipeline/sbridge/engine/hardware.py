@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 MOST_THREADS = 8
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 SOFT_PAUSE = 1  # omp_pause_soft
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,9 @@ def dismiss_team() -> None:
             pause(SOFT_PAUSE)
 
 
-def side_by_side(work: Callable[[int], Result], count: int, device: torch.device) -> list[Result]:
+def side_by_side[Result](
+    work: Callable[[int], Result], count: int, device: torch.device
+) -> list[Result]:
     """work(0) to work(count - 1), on as many cores as torch would take, one call a core.
 
     That is faster than splitting each small operation, and no thread spins when a core is busy.

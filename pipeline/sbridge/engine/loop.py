@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, TypeVar
+from typing import Any
 
 from sbridge.engine.anchor import FIRST_LEVEL, steer
 from sbridge.engine.executor import Executor, TrainersLost
@@ -23,7 +23,6 @@ from sbridge.storage.shards import DamagedShard
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 ANCHOR = "anchor_level"
 
 
@@ -78,7 +77,7 @@ class Loop:
             self._committing = self._executor.commit(round_.version)
         self._settle()
 
-    def _result(self, future: Future[T]) -> T:
+    def _result[T](self, future: Future[T]) -> T:
         """Wait, and see to a commit that ends meanwhile. One under way outlives any failure."""
         if self._committing is not None:
             wait(list[Future[Any]]([future, self._committing]), return_when=FIRST_COMPLETED)

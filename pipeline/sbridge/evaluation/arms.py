@@ -54,6 +54,6 @@ def arms(controls: Dataset, treated: Dataset) -> Iterator[Arm]:
         here = np.flatnonzero(strata[ours] == stratum)
         picks = [np.full(len(here), theirs[there[0]])] * k + [ours[here]] * (len(columns) - k)
         condition = np.zeros((source.rows, treated.schema.condition_width), np.float32)
-        condition[ours[here]] = encode(covariates, list(map(taken, columns, picks)))
+        condition[ours[here]] = encode(covariates, list(map(taken, columns, picks, strict=True)))
         start = replace(some(controls, here), condition=condition)
         yield Arm(given.values[code].replace(" & ", ","), start, some(treated, there), here, there)

@@ -81,7 +81,9 @@ def brightness(bridge: Bridge) -> tuple[float, float]:
 
 def _distances(x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
     blocks = math.ceil(len(x) / ENERGY_ROWS)
-    energies = map(metrics.energy_distance, np.array_split(x, blocks), np.array_split(y, blocks))
+    energies = map(
+        metrics.energy_distance, np.array_split(x, blocks), np.array_split(y, blocks), strict=True
+    )
     return {
         "energy_distance": float(np.mean(list(energies))),
         "sliced_wasserstein": metrics.sliced_wasserstein(x, y, seed),

@@ -6,7 +6,7 @@ A richer law must beat a simpler one by more than that part's sampling noise.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ MOST_CURVED = 6  # columns in which a smoothed row keeps its values
 DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
 
 Law = Clusters | Factors
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ def _best_clusters(
     return best[0], failures > 1
 
 
-def _simplest(candidates: Iterable[tuple[T, Tensor]]) -> tuple[T, Tensor]:
+def _simplest[T](candidates: Iterable[tuple[T, Tensor]]) -> tuple[T, Tensor]:
     """Of candidates with their log densities, simplest first, the last that is clearly better."""
     best, *others = candidates
     for other in others:

@@ -23,7 +23,7 @@ class Factors:
     keeps: Tensor
 
     @classmethod
-    def of(cls, mean: Tensor, mixing: Tensor, y: Tensor, keeps: Tensor) -> "Factors":
+    def of(cls, mean: Tensor, mixing: Tensor, y: Tensor, keeps: Tensor) -> Factors:
         """From the rows' factors y (n, d)."""
         count = min(len(y), MOST_QUANTILES)
         values = y.sort(0)[0][((torch.arange(count) + 0.5) * len(y) / count).long()]

@@ -168,11 +168,11 @@ def _shared(source: Sample, target: Sample, start: Parts, own: bool) -> tuple[fl
     ends = [start, start._replace(shares=even)]
     likelihood = -math.inf
     for _ in range(MOST_STEPS):
-        scores, members = zip(*map(Parts.explain, ends, rows), strict=True)
+        scores, members = zip(*map(Parts.explain, ends, rows, strict=True), strict=True)
         before, likelihood = likelihood, sum(scores)
         if likelihood - before < SETTLED * (n + m):
             break
-        first, last = map(Parts.of, rows, members)
+        first, last = map(Parts.of, rows, members, strict=True)
         a, b = n * first.shares, m * last.shares
         astray, firm = (last.means - first.means) * (not own), a * b / (a + b)
         astray -= firm @ astray / firm.sum()

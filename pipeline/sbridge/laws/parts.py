@@ -28,12 +28,12 @@ class Sample(NamedTuple):
         return float(self.weight.sum())
 
     @property
-    def head(self) -> "Sample":
+    def head(self) -> Sample:
         """Enough of shuffled rows to show their shape."""
         return Sample(self.x[:ENOUGH], self.weight[:ENOUGH])
 
     @property
-    def whole(self) -> "Parts":
+    def whole(self) -> Parts:
         """One part, which has the rows' moments."""
         return Parts.of(self, np.ones((len(self.x), 1)))
 

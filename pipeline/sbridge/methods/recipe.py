@@ -150,7 +150,7 @@ class Recipe(Settings):
     def warm_rounds(self, total: int) -> int:
         return max(1, round(self.coupling.warmup * total))
 
-    def but(self, settings: Mapping[str, Any]) -> "Recipe":
+    def but(self, settings: Mapping[str, Any]) -> Recipe:
         """With some dotted settings changed."""
         return validate(Recipe, self.model_dump(mode="json"), settings)
 

@@ -50,7 +50,7 @@ class Bridge:
         self.problem = replace(self.leg.problem, schema=self.route.schema)
 
     @property
-    def legs(self) -> list["Bridge"]:
+    def legs(self) -> list[Bridge]:
         """Each leg as a bridge between two ends."""
         return [Bridge([leg], timeline_in(leg.header), leg.run) for leg in self.route.legs]
 
@@ -179,7 +179,7 @@ class Bridge:
 
     def blocks(
         self, placed: Placed, request: Request, ray: str | None = None
-    ) -> Generator[np.ndarray, None, None]:
+    ) -> Generator[np.ndarray]:
         """The translation (draws, times, n, ...) of each chunk."""
         tasks = self._tasks(placed, request)
         if ray is None:
@@ -197,7 +197,7 @@ class Bridge:
             here = np.where(np.isnan(rows.values.reshape(len(rows), -1)[:, 0]), -1, here)
             seed = request.seed if request.noise else 0
             coded += self.route.without_codes(rows, here, seed, chunk)
-            far, empty = far + self.route.far(rows, here), empty + (here < 0).sum()
+            far, empty = far + self.route.far(rows, here), empty + int((here < 0).sum())
             yield rows, here, request, chunk, goal.corners(span) if goal else []
         if empty:
             log.warning(

@@ -40,7 +40,7 @@ class Plane:
     names: tuple[str, str]
 
     @classmethod
-    def through(cls, source: np.ndarray, target: np.ndarray, scale: Any = 1.0) -> "Plane":
+    def through(cls, source: np.ndarray, target: np.ndarray, scale: Any = 1.0) -> Plane:
         """`scale`, a number or one a column, makes columns in unlike units comparable."""
         rows = np.concatenate([_flat(source[:MOST_POINTS]), _flat(target[:MOST_POINTS])])
         d = rows.shape[1]

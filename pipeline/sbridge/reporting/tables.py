@@ -31,7 +31,9 @@ class Table:
         lines = [[_printable(cell) for cell in line] for line in (self.heads, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         laid = (
-            "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
+            "  ".join(
+                [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:], strict=True)]
+            ).rstrip()
             for line in lines
         )
         return "\n".join([_printable(self.title), *(f"  {line}" for line in laid)])

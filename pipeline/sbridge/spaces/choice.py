@@ -111,7 +111,7 @@ class Columns:
         spread = space.bundle.ties(x[chosen], rng)
         return replace(space, links=spread.precision(min(len(x), ties.ROWS), rng))
 
-    def support(self, narrow: bool, euclidean: bool, other: "Columns") -> Support:
+    def support(self, narrow: bool, euclidean: bool, other: Columns) -> Support:
         """Results are mapped by rank in a Euclidean column with a pile, or after a subspace."""
         every = tempered(self.weighted, other.weighted) if narrow else self.weighted
         mapped = np.flatnonzero((self.piled | narrow) & euclidean).tolist()

@@ -92,7 +92,9 @@ def settle(
     from sklearn.utils.extmath import randomized_svd
 
     with threadpool_limits(1):
-        (x, low, high), (y, floor, _) = map(_clipped, map(_flat, (source, target), knees))
+        (x, low, high), (y, floor, _) = map(
+            _clipped, map(_flat, (source, target), knees, strict=True)
+        )
         ours, theirs = _units(x, y)
         both = np.vstack([_centred(x[:ENOUGH]) / ours, _centred(y[:ENOUGH]) / theirs])
         axes = randomized_svd(both, min(max(AXES), *both.shape), random_state=0)[2].T / (

@@ -44,7 +44,7 @@ def _reshaped(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     noise = sum(np.square(x).var(1) / x.shape[1] for x in (ours, theirs))
     spreads = np.square(ours.var(1) - theirs.var(1)) / noise
     levels = (np.arange(ours.shape[1]) + 0.5) / ours.shape[1]
-    ranks = np.array(list(map(np.searchsorted, theirs, ours))) / theirs.shape[1]
+    ranks = np.array(list(map(np.searchsorted, theirs, ours, strict=True))) / theirs.shape[1]
     gaps = 4 * pairs * np.square(ranks - levels).max(1) - 2  # Kolmogorov's, as a squared z-score
     plain = np.quantile(theirs, levels, 1, method="hazen").T
     return np.asarray(mean + ours + chance(np.maximum(spreads, gaps))[:, None] * (plain - ours))

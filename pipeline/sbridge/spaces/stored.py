@@ -101,4 +101,6 @@ def _curves(stored: Mapping[str, Any] | None) -> dict[int, Curve]:
         np.split(unpacked(joined), unpacked(lengths).cumsum()[:-1])
         for joined, lengths in map(stored.__getitem__, CURVE)
     )
-    return dict(zip(unpacked(stored["columns"]).tolist(), map(Curve, *parts), strict=True))
+    return dict(
+        zip(unpacked(stored["columns"]).tolist(), map(Curve, *parts, strict=True), strict=True)
+    )

@@ -42,7 +42,7 @@ def decode(content: bytes | bytearray, name: str) -> Record:
         if record.pop("checksum") == digest(json.dumps(record).encode()):
             del record["attempt"]
             return record
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         pass
     raise DamagedRecord(f"The record {name} is damaged or was edited. Restore it from a copy.")
 

@@ -4,8 +4,6 @@ A payload is written under a name made from its content and made durable. Then a
 created, only if absent. Only records make data visible, and none is ever changed.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -250,7 +248,7 @@ def _format(header: bytearray | None) -> int | None:
     try:
         fields = json.loads(header or b"")
         return int(fields["format"]) if "id" in fields else None
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+    except ValueError, KeyError, TypeError, OverflowError, RecursionError:
         return None
 
 

@@ -1,7 +1,5 @@
 """Generations of shards. A shard is a Zarr group named by its content, and a record of it."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Collection, Mapping

@@ -9,12 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from sbridge.errors import RunError
 from sbridge.storage.durable import sync
 
-T = TypeVar("T")
 Content = bytes | bytearray | memoryview
 
 SCRATCH = ".partial"
@@ -32,7 +31,7 @@ class Store(ABC):
     location: str
     traffic: ClassVar[int] = 0  # pieces that this process has moved: a long transfer is no hang
 
-    def change(self, key: str, action: Callable[[], T]) -> T:
+    def change[T](self, key: str, action: Callable[[], T]) -> T:
         """Carry out one write or deletion. Tests wrap this to fail before and after it."""
         try:
             return action()
@@ -72,7 +71,7 @@ class Store(ABC):
     def sweep(self) -> None:  # noqa: B027
         """Remove what writers that were killed left behind."""
 
-    def _look(self, key: str, action: Callable[[str], T]) -> T:
+    def _look[T](self, key: str, action: Callable[[str], T]) -> T:
         try:
             return action(key)
         except OSError as error:
@@ -165,7 +164,7 @@ class FolderStore(Store):
     def _names(self, folder: str) -> list[str]:
         return self._afresh(folder, os.listdir) or []
 
-    def _afresh(self, key: str, look: Callable[[Path], T]) -> T | None:
+    def _afresh[T](self, key: str, look: Callable[[Path], T]) -> T | None:
         """NFS remembers that a name was absent until its folder is next opened."""
         with suppress(FileNotFoundError):
             return look(self.root / key)

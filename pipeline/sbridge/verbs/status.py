@@ -57,7 +57,7 @@ def _is_alive(pid: int) -> bool:
     return True
 
 
-def status(run: "Location | Bridge") -> dict[str, Any]:
+def status(run: Location | Bridge) -> dict[str, Any]:
     """A run's state (running, stopped, failed or finished), rounds, last metrics and verdict."""
     opened = Run.open(run) if isinstance(run, str | os.PathLike) else run.run
     if opened is None:
