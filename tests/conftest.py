@@ -12,6 +12,14 @@ import pytest
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unsynced():
+    """No test cuts the power, so none need wait for the disk. Those about fsync bring their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def s3_server():
     """An S3-speaking server on loopback, and the environment that points every client at it."""

@@ -16,7 +16,6 @@ SMALLEST = {"rounds": 3, "coupling__shards": 1}
 @pytest.mark.parametrize(("method", "stride"), [("bm2", 1), ("imf", 4)])
 def test_a_crash_at_any_write_changes_no_bit(tmp_path, monkeypatch, moment, method, stride):
     expected, change, make = unbroken(method=method, **SMALLEST), Store.change, Simulator.make
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # the machine itself stays up
     made = []
     monkeypatch.setattr(
         Simulator, "make", lambda self, g, i: made.append((g.name, i)) or make(self, g, i)
