@@ -51,7 +51,8 @@ def roles_of(
 
     `typed` says that the container tells text from numbers.
     """
-    kinds, roles = sheet.schema.types, list(map(_declared, names, sheet.schema.types, strict=True))
+    kinds = sheet.schema.types
+    roles = list(map(_declared, names, kinds, strict=True))
     undecided = [at for at, role in enumerate(roles) if role == "number"]
     text = [at for at in undecided if is_text(kinds[at])]
     # The first cells only choose which test comes first, as each is slow where the other is quick.
