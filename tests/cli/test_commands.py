@@ -1,5 +1,6 @@
 """The command line on .npy files: the main path, and what it refuses."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -144,3 +145,8 @@ def test_a_command_loads_only_what_it_needs(arguments, unwanted):
 def test_the_reference_page_is_current():
     page = Path(__file__).parents[2] / "docs" / "reference.md"
     assert page.read_text() == reference() + "\n", "Run `make reference`."
+
+
+@pytest.mark.parametrize("name", ["fit", "resume", "status", "evaluate", "report", "export"])
+def test_a_verbs_signature_can_be_inspected(name):
+    assert inspect.signature(getattr(sbridge, name)).parameters

@@ -4,6 +4,8 @@ A payload is written under a name made from its content and made durable. Then a
 created, only if absent. Only records make data visible, and none is ever changed.
 """
 
+from __future__ import annotations  # or inspect.signature needs what is imported lazily
+
 import json
 import os
 import re

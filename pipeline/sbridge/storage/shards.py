@@ -1,5 +1,7 @@
 """Generations of shards. A shard is a Zarr group named by its content, and a record of it."""
 
+from __future__ import annotations  # or inspect.signature needs what is imported lazily
+
 import json
 import threading
 from collections.abc import Collection, Mapping

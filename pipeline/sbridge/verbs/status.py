@@ -1,5 +1,7 @@
 """Where a run stands and how good it is. This reads a few small records and loads no torch."""
 
+from __future__ import annotations  # or inspect.signature needs what is imported lazily
+
 import os
 import socket
 import time
