@@ -42,3 +42,11 @@ def test_far_from_the_data_the_drift_grows_no_faster_than_the_row():
     x = torch.tensor([[1e3, -1e3, 1e3]])
     given = random_drift(potential=True).given(None, x)
     assert given(1000 * x, 0.5).norm() < 1100 * given(x, 0.5).norm()
+
+
+@pytest.mark.parametrize("potential", [True, False])
+def test_fading_multiplies_the_residual_at_every_time(potential):
+    x, t, drift = torch.randn(5, 3), torch.rand(5, 1), random_drift(potential)
+    before = drift.given(None, x).residual(x, t)
+    drift.fade(0.4)
+    torch.testing.assert_close(drift.given(None, x).residual(x, t), 0.4 * before)

@@ -1,7 +1,8 @@
 """The network for vectors, and the drift that it makes."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -124,14 +125,29 @@ class VectorDrift(Drift):
         )
 
     def residual(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
+        learnt = self.learnt(y, at, context)
+        return learnt if self.branches is None else learnt + self.branched(y, at)
+
+    def learnt(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
+        """The network's part of the residual."""
         normalised = y * at.normaliser
         # A gradient stays one only if all coordinates are scaled alike, hence the stretch.
         free, gradient = self.body(normalised.to(self.precision), at.stretch, at.clock, context)
         if gradient is None:
             return self.scaled(free, normalised, at)
         residual = self.scaled(free * at.t.to(free.dtype), normalised, at)
-        residual = torch.addcmul(residual, gradient.float(), at.urgency)
+        return torch.addcmul(residual, gradient.float(), at.urgency)
+
+    def branched(self, y: Tensor, at: Instant) -> Tensor | float:
+        """The branches' part of the residual."""
         if self.branches is None:
-            return residual
+            return 0.0
         t = at.t.clamp(max=1 - self.interpolant.end_margin / 2)  # later, a thin branch is too stiff
-        return residual + self.branches(y, t).addcmul_(y, self.base.slope(t), value=-1)
+        return self.branches(y, t).addcmul_(y, self.base.slope(t), value=-1)
+
+    @torch.no_grad()
+    def fade(self, factor: float) -> None:
+        """Multiply the network's part, through the log sizes of the clock's constant feature."""
+        self.schedule[0, len(self.base.gain) :] += math.log(factor)
+        if (readout := cast(MLP, self.body).readout) is not None:
+            readout[0, 0] += math.log(factor)

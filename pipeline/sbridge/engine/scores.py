@@ -15,6 +15,7 @@ from sbridge.engine.model import AVERAGE, Arrays, Model
 from sbridge.engine.partners import near_condition
 from sbridge.engine.rows import RealRows
 from sbridge.engine.transport import transport
+from sbridge.engine.trust import fade
 from sbridge.engine.whole import surveyed_rows
 from sbridge.methods.samplers import Sampling
 from sbridge.metrics import energy_distance, transport_cost
@@ -54,7 +55,8 @@ class Scorer:
     ) -> tuple[dict[str, float], Arrays | None]:
         """The metrics, and for some rounds a preview of the rows behind them.
 
-        `each` maps over the directions, perhaps side by side.
+        The last round first fades what `model` has memorised. `each` maps over the directions,
+        perhaps side by side.
         """
         recipe, frame = self._problem.recipe, self._problem.frame
         rng, steps = numpy_stream(recipe.seed, "scores"), recipe.sampler.steps
@@ -67,7 +69,8 @@ class Scorer:
         if not round_.last:
             held = {end: rows[: max(2 * few, previewed)] for end, rows in held.items()}
         shown = {end: frame.at(end, rows.values) for end, rows in held.items()}
-        before, metrics, self._landmarks = dict(self._probes), dict[str, float](), {}
+        before, self._landmarks = dict(self._probes), {}
+        metrics = fade(self._run, model, held) if round_.last else {}
         one = partial(self._one_way, model, held, dict(shown), few, round_.last)
         for way, (found, moved) in zip(model.directions, each(one, model.directions), strict=True):
             metrics, shown[way] = metrics | found, moved

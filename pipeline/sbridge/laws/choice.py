@@ -26,6 +26,7 @@ ERRORS = 1.5  # standard errors by which a richer law must win
 LEAST_MISFIT = 0.01
 DRAWS = 2000  # from a law, to hold against the rows
 MOST_CURVED = 6  # columns in which a smoothed row keeps its values
+SHARP_KEEP = 0.7
 DECISIVE = 15.0  # a gain in log likelihood that wins even if a few rows make all of it
 
 Law = Clusters | Factors
@@ -59,6 +60,13 @@ class Smoothing:
     def is_gaussian(self) -> bool:
         law = self.law
         return isinstance(law, Clusters) and law.frame is not None and law.freedom == math.inf
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows show little more than one ellipse."""
+        law = self.law
+        lone = isinstance(law, Clusters) and len(law.means) == 1 and law.keep < SHARP_KEEP
+        return lone and self.carry is None
 
     def arrays(self) -> dict[str, np.ndarray]:
         named = {**asdict(self.law), "directions": self.directions, "misfit": self.misfit}
