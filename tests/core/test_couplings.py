@@ -32,14 +32,15 @@ def test_no_eps_loses_the_marginals(eps):
 
 
 @pytest.mark.parametrize("eps", [1e-5, 1e-2, 1])
-@pytest.mark.parametrize("ordered", [False, True])
-def test_starting_from_a_corner_changes_no_plan(eps, ordered, monkeypatch):
-    """In ordered rows, the corner is nothing like the whole."""
+@pytest.mark.parametrize("columns", [150, 200])
+def test_annealing_reaches_the_plan_that_the_exact_potentials_lead_to(eps, columns, monkeypatch):
     x0, x1 = normals(2, 200, 3)
-    x0 = x0[x0[:, 0].argsort()] if ordered else x0
-    cost = squared_distances(x0, x1 + 3 * x1.sign())
-    exact = entropic_plan(cost, eps)
-    monkeypatch.setattr(couplings, "CORNER", 50)
+    cost = squared_distances(x0, (x1 + 3 * x1.sign())[:columns])
+    with monkeypatch.context() as patch:
+        patch.setattr(couplings, "MOST_HALVINGS", -99)
+        exact = entropic_plan(cost, eps)
+    if eps > 1e-5:
+        monkeypatch.setattr("ot.emd", None)
     assert (entropic_plan(cost, eps) - exact).abs().sum() < 0.1
 
 

@@ -1,5 +1,6 @@
 """Pairing two blocks of rows by entropic optimal transport."""
 
+import math
 import warnings
 
 import torch
@@ -8,8 +9,9 @@ from torch import Generator, Tensor
 from sbridge.errors import RunError
 
 MARGINAL_TOLERANCE = 0.02  # L1; drawing a block's pairs from the plan errs by much more
-CORNER = 512  # rows a side, at most
-ATTEMPTS = 3  # from a corner, each about the potentials that the last one reached
+ATTEMPTS = 3  # after annealing, each about the potentials that the last one reached
+MILD = 16  # a kernel's mean exponent when annealing starts
+MOST_HALVINGS = 8  # past these, a small miss of the marginals would give rows other partners
 OVERSHOOT = 0.8
 DEEPEST = 40  # a kernel is cut off at e^-40: smaller entries would be slow subnormal numbers
 
@@ -23,25 +25,20 @@ def squared_distances(x: Tensor, y: Tensor) -> Tensor:
 def entropic_plan(cost: Tensor, eps: float) -> Tensor:
     """argmin ⟨plan, cost⟩ - 2 eps H(plan) between uniform weights, for cost (n, m) = |x0 - x1|².
 
-    That is the static Schrödinger bridge for Brownian variance eps. Sinkhorn starts from the
-    potentials of the exact problem. Those of a corner of the block cost far less and lead to the
-    same plan, unless eps is tiny.
+    That is the static Schrödinger bridge for Brownian variance eps. Sinkhorn starts from annealed
+    potentials or, where eps is too small for those, from the potentials of the exact problem.
     """
+    if eps > 0 and (v := _annealed(cost, eps)) is not None:
+        for _ in range(ATTEMPTS):
+            plan, error, v = _sinkhorn(cost, eps, v, 150)
+            if error <= MARGINAL_TOLERANCE:
+                return plan
     import ot
 
-    def exact(cost: Tensor) -> tuple[Tensor, Tensor]:
-        plan, found = ot.emd([], [], cost.contiguous().cpu().numpy(), 10**8, log=True)
-        return cost.new_tensor(plan), cost.new_tensor(found["v"])
-
     with warnings.catch_warnings(action="ignore"):  # the marginals are checked instead
-        if eps > 0 and (corner := min(*cost.shape, 4 * CORNER) // 4) >= CORNER // 8:
-            v = exact(cost[:corner, :corner])[1]
-            for _ in range(ATTEMPTS):
-                plan, error, v = _sinkhorn(cost, eps, v, 150)
-                if error <= MARGINAL_TOLERANCE:
-                    return plan
-        plan, v = exact(cost)
-        plan, error = _sinkhorn(cost, eps, v, 10_000)[:2] if eps > 0 else (plan, _miss(plan))
+        exact, found = ot.emd([], [], cost.contiguous().cpu().numpy(), 10**8, log=True)
+    plan, v = cost.new_tensor(exact), cost.new_tensor(found["v"])
+    plan, error = _sinkhorn(cost, eps, v, 10_000)[:2] if eps > 0 else (plan, _miss(plan))
     if not error <= MARGINAL_TOLERANCE:
         raise RunError(
             f"Optimal transport on a block of {len(cost)} rows missed a marginal by {error:.3g}. "
@@ -50,29 +47,52 @@ def entropic_plan(cost: Tensor, eps: float) -> Tensor:
     return plan
 
 
-def _sinkhorn(cost: Tensor, eps: float, v: Tensor, most: int) -> tuple[Tensor, float, Tensor]:
-    """The plan, its error and its potentials, starting from the potentials v of the first columns.
-
-    They are extended to all rows and columns, and subtracted in the log domain. Every row and
-    column of the kernel then peaks at 1, so no eps makes it underflow.
-    """
-    reduced = cost - (cost[:, : len(v)] - v).amin(1, keepdim=True)
+def _annealed(cost: Tensor, eps: float) -> Tensor | None:
+    """The columns' potentials at twice eps, reached by halving a mild one. That squares a plan."""
+    reduced = cost - cost.amin(1, keepdim=True)
     v = reduced.amin(0)
-    reduced -= v
-    exponent = reduced.clamp_(0, 2 * eps * DEEPEST).div_(2 * eps).float()
-    kernel, (n, m) = (-exponent).exp_(), cost.shape
-    right = kernel.new_ones(m)
+    kernel = reduced.sub_(v).float()
+    sharpness = float(kernel.mean()) / (2 * eps * MILD)
+    if not sharpness < 2**MOST_HALVINGS:
+        return None
+    halvings = math.ceil(math.log2(max(sharpness, 1)))
+    for level in range(halvings, 0, -1):
+        if level == halvings:
+            kernel.mul_(-1 / (2 * eps * 2**level)).clamp_(min=-DEEPEST).exp_()
+        left, right = _scalings(kernel, 60)
+        v += 2 * eps * 2**level * right.log()
+        if level > 1:
+            kernel.mul_(right).mul_(left[:, None]).clamp_(min=math.exp(-DEEPEST / 2)).square_()
+    return v
+
+
+def _scalings(kernel: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Sinkhorn's factors for the rows and the columns, with which each row sums to about 1."""
+    (n, m), right = kernel.shape, torch.ones_like(kernel[0])
     for step in range(most):
-        left = (n * (kernel @ right)).reciprocal_()
-        shares = m * right * (left @ kernel)
-        if step % 5 == 0 and (shares - 1).abs().mean() < MARGINAL_TOLERANCE / 2:
+        left = (kernel @ right).reciprocal_()
+        shares = (left @ kernel).mul_(right).mul_(m / n)
+        if step % 3 == 2 and (shares - 1).abs_().mean() < MARGINAL_TOLERANCE / 3:
             break
         # Over-relaxed steps converge several times as fast, once they are small.
-        right *= (shares * shares.clamp(0.5, 2) ** OVERSHOOT).reciprocal_()
-    plan = kernel.mul_(right)
-    plan /= n * plan.sum(1, keepdim=True)
-    plan[exponent > DEEPEST - 1e-3] = 0  # so that any mass that was cut off shows as a miss
-    return plan, _miss(plan), v + 2 * eps * right.log()
+        right /= shares.clamp(0.5, 2).pow_(OVERSHOOT).mul_(shares)
+    return left, right
+
+
+def _sinkhorn(cost: Tensor, eps: float, v: Tensor, most: int) -> tuple[Tensor, float, Tensor]:
+    """The plan, its error and its columns' potentials, starting from the potentials v.
+
+    They are subtracted in the log domain. Every row and column of the kernel then peaks at 1, so
+    no eps makes it underflow.
+    """
+    reduced = cost - v
+    least = reduced.sub_(reduced.amin(1, keepdim=True)).amin(0)
+    kernel = reduced.sub_(least).div_(-2 * eps).float().clamp_(min=-DEEPEST).exp_()
+    right = _scalings(kernel, most)[1]
+    left = (len(cost) * (kernel @ right)).reciprocal_()
+    # Any mass that was cut off shows as a miss.
+    plan = torch.threshold_(kernel, math.exp(1e-3 - DEEPEST), 0).mul_(right).mul_(left[:, None])
+    return plan, _miss(plan), v + least + 2 * eps * right.log()
 
 
 def _miss(plan: Tensor) -> float:
