@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sbridge.core.base import GaussianBase, Moments
+from sbridge.core.base import GaussianBase, Moments, covariance
 from sbridge.core.drift import CLOCK_SIZE
 from sbridge.core.gaussian import bridge_covariance
 from sbridge.core.mlp import MLP, VectorDrift
@@ -42,3 +42,15 @@ def test_given_the_origin_the_input_has_unit_variance_and_nothing_linear_is_left
     seen = given.enter(x, t) / drift.base.variance(torch.tensor(t), EPS).sqrt()
     assert np.cov(seen.T) == pytest.approx(np.eye(2), abs=0.03)
     assert (torch.hstack([seen, x0]).T @ (target - given(x, t)) / n).abs().max() < 0.03
+
+
+@pytest.mark.parametrize(("n", "d"), [(60, 150), (100, 50)])
+def test_few_rows_with_strong_factors_give_new_rows_their_true_lengths(n, d):
+    """Whitened, a new row has a squared length of d."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n + 500, 4)) @ rng.normal(size=(4, d)) + rng.normal(size=(n + 500, d))
+    x, new = torch.tensor(np.c_[x, np.zeros(len(x))]).float().split([n, 500])
+    found = covariance(x - x.mean(0), full=True)
+    assert not found[-1].any() and torch.allclose(found.diag().float(), x.var(0, correction=0))
+    lengths = (new[:, :-1] @ found[:-1, :-1].inverse().float() * new[:, :-1]).sum(1)
+    assert float(lengths.mean()) == pytest.approx(d, rel=0.15)

@@ -55,6 +55,9 @@ KINDS = {
     "images": ((pictures(0, 0), pictures(1, 1)), {"network.width": 2}, 3, pictures(2, 0)[:4]),
     "counts": ((counts(0, 1), counts(1, 4)), {}, 3, counts(2, 1)),
 }
+PAIRED = {"paired": True, "coupling.block": None}
+PAIRS = (counts(0, 2), counts(0, 2)[:, ::-1] + counts(1, 1)), PAIRED, 3, counts(2, 2)
+STORED = {number: KINDS | ({"pairs": PAIRS} if number >= 3 else {}) for number in ARCHIVES}
 
 
 def numbers(rows):
@@ -80,11 +83,10 @@ def test_the_first_stored_run_and_model_open_and_resume(tmp_path):
     assert moved.mean(0) == pytest.approx(runs.TARGET.mean(0), abs=0.5)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("number", ARCHIVES)
+@pytest.mark.parametrize(("number", "kind"), [(n, kind) for n in STORED for kind in STORED[n]])
 def test_each_kind_of_stored_run_and_model_opens_and_resumes(number, kind, tmp_path):
     shutil.unpack_archive(HERE / f"{ARCHIVES[number]}.zip", tmp_path)
-    (inputs, _, _, rows), folder = KINDS[kind], tmp_path / kind
+    (inputs, _, _, rows), folder = STORED[number][kind], tmp_path / kind
     for bridge in map(opened, (folder / "run", folder / "model")):
         found = numbers(bridge.translate(rows, **FLOW))
         assert found == pytest.approx(np.load(folder / "results.npy"), abs=5e-3)
@@ -130,6 +132,6 @@ def store(folder, inputs, options, commits, rows):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        for kind, case in KINDS.items():
+        for kind, case in STORED[FORMAT].items():
             store(Path(name, kind), *case)
         print(shutil.make_archive(str(HERE / ARCHIVES[FORMAT]), "zip", name))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sbridge.core.gaussian import bridge_gain, diagonal_gain
 
 LARGEST_ROTATED = 1024  # features; above this a base is diagonal, because rotating costs d² a row
+MANY_ROWS, FOLDS = 20, 6  # a feature, from which a covariance is taken as it is
 FLAT = 1e-3  # a variance below this counts as none, where the data's is about 1
 
 
@@ -38,16 +39,32 @@ def centred(x: Tensor, condition: Tensor | None) -> tuple[Tensor, Tensor]:
 def covariance(x: Tensor, full: bool) -> Tensor:
     """Of centred rows (n, d): (d, d) if `full`, and else the diagonal.
 
-    Correlations are shrunk by the share of them that is sampling noise (Schäfer and Strimmer).
-    Without that, few rows in many dimensions would leave directions that new rows do fill.
+    From few rows, the correlations' axes get the variances that rows show along axes that were
+    found without them (Bartz 2016). Otherwise some would seem empty, which new rows do fill.
     """
     variance = x.square().mean(0, dtype=torch.float64)
     if not full:
         return variance
-    between, varying = ((x.T @ x).double() / len(x)).fill_diagonal_(0), variance > 1e-12
-    correlations = (between**2 / variance.outer(variance))[varying][:, varying]
-    noise = ((1 - correlations).square().sum() - varying.sum()) / len(x)
-    return variance.diag() + between * (1 - noise / (correlations.sum() + 1e-12)).clamp(0)
+    found, varying = (x.T @ x).double() / len(x), (variance > 1e-12).nonzero()[:, 0]
+    if len(x) >= MANY_ROWS * len(varying) or len(varying) < 2:
+        return found
+    spread, block = variance[varying].sqrt(), (varying[:, None], varying)
+    z, scatter = x[:, varying] / spread.float(), found[block] / spread.outer(spread) * len(x)
+    parts = (part.double() for part in z.tensor_split(FOLDS))
+    sizes = [
+        (each @ torch.linalg.eigh(scatter - each.T @ each)[1]).square().sum(0) for each in parts
+    ]
+    axes = torch.linalg.eigh(scatter)[1]
+    steady = axes * _rising(torch.stack(sizes).sum(0)) @ axes.T
+    spread = spread / steady.diagonal().sqrt()
+    return found.index_put_(block, steady * spread.outer(spread))
+
+
+def _rising(x: Tensor) -> Tensor:
+    """The nearest sequence that never falls: the max over j <= i of the least mean of j..k >= i."""
+    sums, places = x.cumsum(0), torch.arange(len(x), device=x.device)
+    means = (sums - (sums - x)[:, None]) / (places - places[:, None] + 1).clamp(min=1)
+    return means.flip(1).cummin(1)[0].flip(1).triu().amax(0)
 
 
 class GaussianBase(nn.Module):
@@ -63,10 +80,12 @@ class GaussianBase(nn.Module):
     var1: Tensor
     gain: Tensor
     carry: Tensor
+    cross: Tensor | None  # (d, d): what a known start's other coordinates add to `carry`
 
     def __init__(self, size: int, conditions: int, rotated: bool) -> None:
         super().__init__()
         self.register_buffer("basis", torch.eye(size) if rotated else None)
+        self.register_buffer("cross", None)
         for name in ("mean0", "mean1"):
             self.register_buffer(name, torch.zeros(1 + conditions, size))
         for name in ("var0", "var1", "gain", "carry"):
@@ -102,7 +121,8 @@ class GaussianBase(nn.Module):
         return origin, mean1 + self.carried(origin - mean0)
 
     def carried(self, origin: Tensor) -> Tensor:
-        return self.carry * origin
+        own = self.carry * origin
+        return own if self.cross is None else own.addmm_(origin, self.cross)
 
     def rotate(self, x: Tensor) -> Tensor:
         return x if self.basis is None else x @ self.basis

@@ -68,6 +68,8 @@ class Drift(nn.Module, ABC):
 
     def grow(self, state: Mapping[str, Tensor]) -> None:
         """Add any parts of a stored state that a new drift lacks."""
+        if "base.cross" in state and self.base.cross is None:
+            self.base.cross = state["base.cross"].to(self.schedule.device)
 
     def size(self) -> Tensor:
         """The variance of the data that the network's output is scaled to."""

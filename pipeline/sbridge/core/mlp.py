@@ -106,6 +106,7 @@ class VectorDrift(Drift):
         self.register_module("branches", None)
 
     def grow(self, state: Mapping[str, Tensor]) -> None:
+        super().grow(state)
         parts = {k.removeprefix("branches."): x for k, x in state.items() if "branches." in k}
         if parts and self.branches is None:
             self.branches = Branches(self.interpolant.eps, **parts).to(self.schedule.device)

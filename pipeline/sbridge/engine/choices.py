@@ -1,12 +1,18 @@
-"""What the ends' laws settle of the plan. Version 0's record keeps it, so a resume plans alike."""
+"""What the rows settle of the plan. Version 0's record keeps it, so a resume plans alike."""
 
 import logging
 from typing import Any
 
+import torch
+
 from sbridge.core.direction import Direction
+from sbridge.core.randomness import numpy_stream
 from sbridge.engine.arrival import arrives
 from sbridge.engine.model import Model
 from sbridge.engine.smoothed import GLANCE, SmoothedRows, is_linear_gaussian
+from sbridge.engine.trust import regresses
+from sbridge.laws.choice import WIDEST
+from sbridge.laws.linear import unexplained
 from sbridge.methods.couplings import COPULA, INDEPENDENT, OT, TAUGHT
 from sbridge.methods.table import first_coupling
 from sbridge.plan.problem import Problem
@@ -20,6 +26,8 @@ Settings = dict[str, Any]
 ON_OT = {"coupling.start", "coupling.block", "coupling.pool"}
 TUNING = ("rounds", "train.", "coupling.", "network.", "init.")
 CURVE_STEPS = 60  # a round, at the least: a thin ridge is slow to learn
+MOST_DECAY = 2.0  # at twice this, a network learns nothing
+SPARSE_PAIRS, NOISY = 100, 0.4  # pairs a feature, and a share of noise, that call for all of it
 ONE_PHASE = {"coupling.warmup": 1, "coupling.anchor": 0}
 IDLE = {
     "train.steps": 1,
@@ -38,6 +46,8 @@ def choices(run: Run, model: Model) -> dict[str, Settings]:
     """
     problem, asked = model.problem, run.header["asked"]
     recipe, real = problem.recipe, SmoothedRows(run, problem)
+    if regresses(problem) and "train.weight_decay" not in asked:
+        return {"choices": {"train.weight_decay": _decay(real, problem)}}
     if first_coupling(recipe) is not OT or not problem.method.schedule.coupled:
         return {}
     if ON_OT & asked.keys():
@@ -47,6 +57,22 @@ def choices(run: Run, model: Model) -> dict[str, Settings]:
         "choices": _start(real, problem, asked),
         "savings": {} if tuned else _savings(real, model),
     }
+
+
+def _decay(real: SmoothedRows, problem: Problem) -> float:
+    """Pairs cannot be smoothed, so a decay keeps the network from knowing each by its origin.
+
+    It also blurs, so there is less of it where pairs are many, or follow a curve closely.
+    """
+    n, width = real.count("source"), problem.bridged.width
+    rng, noise = numpy_stream(problem.recipe.seed, "decay"), 1.0
+    if width <= WIDEST:
+        ends = real.paired(min(n, GLANCE), rng)
+        x0, x1 = (torch.from_numpy(rows.values).flatten(1) for rows in ends)
+        told = [] if ends[0].condition is None else [torch.tensor(ends[0].condition).float()]
+        noise = min(unexplained(torch.hstack([x, *told]), y, rng) for x, y in ((x0, x1), (x1, x0)))
+    decay = MOST_DECAY * min(SPARSE_PAIRS * width / n, 1) ** 0.75 * min(noise / NOISY, 1)
+    return max(round(decay, 3), problem.recipe.train.weight_decay)
 
 
 def _scattered(real: SmoothedRows, problem: Problem) -> bool:

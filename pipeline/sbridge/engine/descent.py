@@ -70,9 +70,11 @@ class Descent:
         drifts = [self._model.drift(direction) for direction in batches for _ in range(parts)]
         totals = drifts[0].schedule.new_zeros(len(drifts))
         owed: dict[int, Callable[[], None]] = {}
-        take: Callable[..., None] = partial(self._step, each, drifts, totals, _parameters(drifts))
+        take: Callable[..., None] = partial(
+            self._step, each, drifts, totals, _parameters(drifts), round_.decay
+        )
         if self._world > 1:
-            take = partial(self._shared_step, drifts, totals, owed)
+            take = partial(self._shared_step, drifts, totals, owed, round_.decay)
         elif self._graphs:
             take = Graphed(take, torch.nn.ModuleList(drifts).zero_grad)
         steps = (
@@ -100,6 +102,7 @@ class Descent:
         drifts: list[Drift],
         totals: Tensor,
         parameters: list[torch.nn.Parameter],
+        decay: float,
         batch: Batch,
         *numbers: Number,
     ) -> None:
@@ -108,13 +111,14 @@ class Descent:
                 _loss(drift, piece, total).backward()
 
         list(each(learn, drifts, batch, totals))
-        self._update(each, parameters, *numbers)
+        self._update(each, parameters, decay, *numbers)
 
     def _shared_step(
         self,
         drifts: list[Drift],
         totals: Tensor,
         owed: dict[int, Callable[[], None]],
+        decay: float,
         batch: Batch,
         *numbers: float,
     ) -> None:
@@ -133,7 +137,7 @@ class Descent:
             parameters = _parameters([drifts[i] for i in team])
             summing = GradientSum(parameters)
             summing.last_backward(_loss(*last))
-            owed[team[0]] = partial(self._update_once_summed, summing, parameters, *numbers)
+            owed[team[0]] = partial(self._update_once_summed, summing, parameters, decay, *numbers)
 
     def _update_once_summed(
         self, summing: GradientSum, parameters: list[torch.nn.Parameter], *numbers: float
@@ -142,7 +146,12 @@ class Descent:
         self._update(map, parameters, *numbers)
 
     def _update(
-        self, each: Map, parameters: list[torch.nn.Parameter], rate: Number, pull: Number
+        self,
+        each: Map,
+        parameters: list[torch.nn.Parameter],
+        decay: float,
+        rate: Number,
+        pull: Number,
     ) -> None:
         train = self._model.problem.recipe.train
         groups: dict[tuple[int, ...] | None, list[Tensor]] = defaultdict(list)
@@ -152,7 +161,7 @@ class Descent:
 
         @torch.no_grad()
         def update(shape: tuple[int, ...] | None, group: list[Tensor]) -> None:
-            (self._adamw if shape is None else self._muon)(group, rate, train.weight_decay)
+            (self._adamw if shape is None else self._muon)(group, rate, decay)
             averages = [self._averages[p] for p in group]
             if isinstance(pull, Tensor):
                 gaps = torch._foreach_sub(group, averages)

@@ -74,11 +74,13 @@ def judge(
     if problem.inputs.keys() >= {start, finish}:
         found |= _kept(problem, run, _flat(before), _flat(after), _flat(wanted), rng)
     if recipe.paired:
-        errors = (
-            np.square(unseen_results.values - x).mean()
+        own, other = (
+            np.square(_flat(unseen_results.values - x)).mean(1)
             for x in (unseen_goals.values, np.roll(unseen_goals.values, 1, 0))
         )
-        found["pair_error"] = next(errors) / (next(errors) + 1e-12)
+        chance = other.mean() + 1e-12
+        found["pair_error"] = own.mean() / chance
+        found["pair_noise"] = np.hypot(own.std(), other.std()) / np.sqrt(len(own)) / chance
     elif len(unseen) >= FEWEST_UNSEEN:
         found["nearness"] = verdict.nearness(*map(_flat, (later, values(unseen_goals), wanted)))
     return {f"verdict/{direction}/{k}": float(v) for k, v in found.items() if np.isfinite(v)}

@@ -14,6 +14,7 @@ from sbridge.engine.model import Model
 from sbridge.engine.rows import RealRows
 from sbridge.engine.smoothed import MOST_ROWS, SmoothedRows
 from sbridge.laws.clusters import Clusters
+from sbridge.laws.linear import ridge
 from sbridge.methods.drifts import End
 from sbridge.methods.networks import Hints
 from sbridge.plan.problem import Problem
@@ -51,6 +52,9 @@ def initial_model(run: Run, problem: Problem) -> Model:
             seen = {end: (mean, base.rotate(x)) for end, (mean, x) in split.items()}
         start, finish = map(seen.get, direction.ends)
         start, finish, carry = problem.method.drift.base(start, finish, problem.recipe.paired)
+        if start and finish and carry is not None and carry.ndim and base.basis is not None:
+            base.cross, errors = ridge(start[1], finish[1])
+            finish = finish[0], errors
         base.fit(_moments(start, base), _moments(finish, base), problem.interpolant.eps, carry)
         hinted = [ends[end][0] for end in direction.ends]
         islands = _islands(real, problem, direction.ends[1])

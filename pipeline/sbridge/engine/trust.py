@@ -20,60 +20,72 @@ from sbridge.engine.model import Model
 from sbridge.engine.smoothed import SmoothedRows
 from sbridge.engine.transport import transport
 from sbridge.methods.samplers import Sampling
+from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
-FEWEST_ROWS, PAIRS, TIMES = 8, 600, 6
+PAIRS, TIMES = 600, 6
+FEWEST_ROWS = 8  # of a smoothed fit. Known pairs are memorised at once, so there any will do
 # The loss's least leaves results too smooth. This multiple of it keeps five sixths of the gain.
 BOLDNESS = math.sqrt(2)
-LEAST, UNTRAINED = 0.4, 1e-12
+LEAST, LEAST_IN_DOUBT, UNTRAINED = 0.01, 0.4, 1e-12
+
+
+def regresses(problem: Problem) -> bool:
+    """Whether a vector network learns each row's partner from the row itself."""
+    recipe = problem.recipe
+    return recipe.paired and problem.method.drift.sees_origin and recipe.network.kind == "mlp"
 
 
 def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
     """Scale each direction's network by its trust, which is returned as a metric."""
     problem, recipe = model.problem, model.problem.recipe
-    guarded = recipe.smoothing and problem.method.schedule.coupled
-    if not guarded or recipe.network.kind != "mlp" or recipe.network.shared:
+    iterates = problem.method.schedule.coupled and recipe.network.kind == "mlp"
+    guarded = regresses(problem) or (iterates and run.header["asked"].get("smoothing") != 0)
+    if not guarded or recipe.network.shared:
         return {}
-    # Doubt counts against a network between two ellipses, and for one that may have sharp shapes.
-    laws = [
-        each.smoothing for end in SmoothedRows(run, problem).laws.values() for each in end.values()
-    ]
-    lean = -1 if laws and all(law.is_plain for law in laws) else 1
-    found = {way: _trust(model, way, held[way.ends[1]], lean) for way in Direction}
-    for way, factor in found.items():
+    laws = [law for end in SmoothedRows(run, problem).laws.values() for law, _ in end.values()]
+    plain, found = bool(laws) and all(law.is_plain for law in laws), {}
+    for way in model.directions:
+        best, error = _best_factor(model, way, held)
+        # Doubt counts against a network between two ellipses, and for one that may draw shapes.
+        factor = max(BOLDNESS * (best + error), LEAST)
+        if plain:
+            factor = min(factor, max(BOLDNESS * (best - error), LEAST_IN_DOUBT))
+        found[f"trust/{way}"] = factor = min(factor, 1)
         cast(VectorDrift, model.drift(way)).fade(factor)
-    return {f"trust/{way}": factor for way, factor in found.items()}
+    return found
 
 
 @torch.no_grad()
-def _trust(model: Model, direction: Direction, held: Rows, lean: int) -> float:
-    """The factor for a direction's network, `lean` standard errors from its estimate.
-
-    `held` are rows of its finish, which never trained.
-    """
-    if len(held) < FEWEST_ROWS:
-        return 1.0
+def _best_factor(
+    model: Model, direction: Direction, held: Mapping[str, Rows]
+) -> tuple[float, float]:
+    """Up to 1, and its standard error. Without known pairs, the opposite drift makes them."""
     drift, recipe = cast(VectorDrift, model.drift(direction)), model.problem.recipe
-    device, path, n = drift.schedule.device, drift.interpolant, min(len(held), PAIRS)
+    device, path = drift.schedule.device, drift.interpolant
+    n = min(PAIRS, *map(len, held.values()))
+    if n < (2 if regresses(model.problem) else FEWEST_ROWS):
+        return 1, 0
     stream = torch_stream(device, recipe.seed, "trust", direction)
-    ends = held[np.tile(np.arange(n), PAIRS // n)]
-    (starts,) = transport(model, direction.opposite, ends, Sampling(recipe.sampler.steps), stream)
-    x0, x1 = (upload(x, device).flatten(1) for x in (starts, ends.values))
-    given = drift.given(None if ends.condition is None else upload(ends.condition, device), x0)
+    start, finish = (held[end][np.tile(np.arange(n), PAIRS // n)] for end in direction.ends)
+    if not regresses(model.problem):
+        sampling = Sampling(recipe.sampler.steps)
+        start = finish.holding(transport(model, direction.opposite, finish, sampling, stream)[0])
+    x0, x1 = (upload(rows.values, device).flatten(1) for rows in (start, finish))
+    given = drift.given(None if start.condition is None else upload(start.condition, device), x0)
     y0, y1 = given.enter(x0, 0)[None], given.enter(x1, 1)[None]
     context = None if given.context is None else given.context[None]
     times = path.training_times((torch.arange(TIMES, device=device) + 0.5) / TIMES)
-    parts = []
+    sums = y0.new_zeros(2, len(x0))
     for t in times.view(-1, 1, 1, 1):
         at, z = drift.at(t), normal_like(y0, stream)
         for noise in (z, -z):  # whose effects mostly cancel
             y, target = path.point_and_target(y0, y1, t, noise)
             learnt = drift.learnt(y, at, context)
             wanted = target - drift.base.slope(t) * y - drift.branched(y, at)
-            parts.append(path.weight(t) * learnt * torch.cat([wanted, learnt]))
-    gains, sizes = sum(parts, y0.new_zeros(())).sum(2).view(2, -1, n).sum(1).double()
-    if sizes.mean() < UNTRAINED:
-        return 1.0
+            sums += (path.weight(t) * learnt * torch.cat([wanted, learnt])).sum(2)
+    gains, sizes = sums.view(2, -1, n).sum(1).double()
+    if not UNTRAINED < sizes.mean() < math.inf:
+        return 1, 0
     best = gains.sum() / sizes.sum()
-    error = (gains - best * sizes).std() * math.sqrt(n) / sizes.sum()
-    return float((BOLDNESS * (best.clamp(max=1) + lean * error)).nan_to_num(1).clamp(LEAST, 1))
+    return min(float(best), 1), float((gains - best * sizes).std() * math.sqrt(n) / sizes.sum())

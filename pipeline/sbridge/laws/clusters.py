@@ -9,9 +9,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from sbridge.core.base import covariance
 from sbridge.core.couplings import draw_partners
 from sbridge.core.mixture import chances
-from sbridge.laws.covariance import pooled, shrunk
+from sbridge.laws.covariance import FLOOR, has_factors, pooled, shrunk
 
 LLOYD_STEPS, EM_STEPS, SEEDS_TRIED = 8, 4, 8
 MOST_CENTRES, PIECE_VALUES = 4000, 2**17
@@ -51,7 +52,9 @@ class Clusters:
             scatters.append(centred.T @ centred)
         scatter, free = torch.stack(scatters), (counts.double() - 1).clamp(1e-3)
         covariances = pooled(scatter.sum(0), float(free.sum()))[None]
-        if len(counts) > 1:
+        if len(counts) == 1 and has_factors(scatter[0], len(x)):
+            covariances = covariance(x - means, full=True)[None] + FLOOR * torch.eye(d)
+        elif len(counts) > 1:
             sizes = ((scatter * covariances.inverse()).sum((1, 2)) + 4) / (free * d + 4)
             covariances = shrunk(scatter, free, sizes[:, None, None] * covariances)
         return cls(counts / counts.sum(), means, torch.linalg.cholesky(covariances).float())
@@ -72,7 +75,7 @@ class Clusters:
 
     def refined(self, x: Tensor, steps: int) -> Self:
         found = self
-        for _ in range(steps):
+        for _ in range(steps if len(self.means) > 1 else min(steps, 1)):
             found = replace(self.of(x, found.members(x)), freedom=self.freedom, keep=self.keep)
         return found
 

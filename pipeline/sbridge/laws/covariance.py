@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from sbridge.core.base import MANY_ROWS
+
+STRONG = 2.0  # times the largest eigenvalue that independent columns would show
 FLOOR = 1e-8  # of a variance, where the data's is about 1
 PRIOR_ROWS = 2.0 ** torch.arange(-8, 21, dtype=torch.float64)
 
@@ -36,3 +39,12 @@ def pooled(scatter: Tensor, count: float) -> Tensor:
     target = torch.diag(variances * logs.exp().sum() / variances.sum())
     found = shrunk(scatter[None], scatter.new_tensor([count]), target[None])[0]
     return found + FLOOR * torch.eye(len(found))
+
+
+def has_factors(scatter: Tensor, count: int) -> bool:
+    """Whether few rows have a correlation far beyond chance, which `pooled` would wear down."""
+    spread, d = (scatter.diagonal() + FLOOR).sqrt(), len(scatter)
+    if count >= MANY_ROWS * d:
+        return False
+    largest = torch.linalg.eigvalsh(scatter / spread.outer(spread))[-1]
+    return bool(largest > STRONG * (1 + (d / count) ** 0.5) ** 2)

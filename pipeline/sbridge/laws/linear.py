@@ -1,13 +1,17 @@
-"""Rows that depend on their condition only through a straight line in their mean."""
+"""Straight lines: from a condition to the mean of rows, and from a row to its partner."""
 
 import math
 
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from sbridge.core.base import centred
 
 ERRORS, MOST_CROSSED, CLIP = 3.0, 8, 3.0
+WAVES = 200
+LEAST_FREE = 0.4  # of the rows' freedom: nearer to passing through them all, the criterion fails
+PENALTIES = torch.logspace(-4, 4, 25, dtype=torch.float64)
 
 
 def follows_a_line(x: Tensor, condition: Tensor) -> bool:
@@ -30,6 +34,33 @@ def follows_a_line(x: Tensor, condition: Tensor) -> bool:
             if excess > ERRORS or squares.max() > 2 * math.log(count) + ERRORS**2:
                 return False
     return True
+
+
+def ridge(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Slopes (d, k) from centred x (n, d) to y (n, k), and errors as large as new rows' would be.
+
+    Generalised cross-validation chooses the penalty.
+    """
+    n, scale = len(x), x.square().mean(0).sqrt().clamp(min=1e-3)
+    x = x / scale
+    values, axes = torch.linalg.eigh((x.T @ x).double())
+    values, along = values.clamp(0), axes.T @ (x.T @ y).double()
+    inverses = 1 / (values + n * PENALTIES[:, None])
+    explained = (inverses * (2 - values * inverses)) @ along.square().sum(1)
+    free = 1 - (1 + inverses @ values) / n
+    errors = (y.square().sum(dtype=torch.float64) - explained) / free**2
+    best = errors.where(free >= free[-1] * LEAST_FREE, math.inf).argmin()
+    slopes = (axes * inverses[best] @ along).float()
+    return slopes / scale[:, None], (y - x @ slopes) / free[best].float()
+
+
+def unexplained(x: Tensor, y: Tensor, rng: Generator) -> float:
+    """The share of a straight line's squared error from x to y that a smooth curve leaves too."""
+    x, y, d = _standard(x), y - y.mean(0), x.shape[1]
+    paces = rng.standard_normal((d, WAVES)) * rng.uniform(0.5, 3, WAVES) / math.sqrt(d)
+    waves = _standard((x @ x.new_tensor(paces) + x.new_tensor(rng.uniform(0, 7, WAVES))).cos())
+    line, curve = (ridge(each, y)[1].square().sum() for each in (x, torch.hstack([x, waves])))
+    return min(float(curve / (line + 1e-12)), 1)
 
 
 def _standard(x: Tensor) -> Tensor:

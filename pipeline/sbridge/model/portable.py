@@ -16,7 +16,7 @@ from sbridge.model.timeline import timeline_in
 from sbridge.storage.records import digest
 from sbridge.storage.run import Location
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 INSIDE_MLFLOW = "data/model"
 

@@ -22,6 +22,7 @@ class Round:
     lessons: tuple[Lesson, ...]
     steps: int
     rates: tuple[float, float]
+    decay: float
     last: bool = False
 
     @property
@@ -50,7 +51,8 @@ def schedule(recipe: Recipe, totals: Sequence[int]) -> list[Round]:
             top = peak * (recipe.train.alpha if version > warm else 1)
             rates = (top * (1 - done / len(versions)), top * (1 - (done + 1) / len(versions)))
             steps = recipe.train.steps * len(recipe.directions) // len(lessons)
-            rounds.append(Round(version, lessons, steps, rates, version == total))
+            decay = recipe.train.weight_decay
+            rounds.append(Round(version, lessons, steps, rates, decay, version == total))
     return rounds
 
 

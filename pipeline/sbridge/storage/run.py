@@ -25,7 +25,7 @@ from sbridge.storage.store import SCRATCH, FolderStore, Store
 if TYPE_CHECKING:
     import numpy as np
 
-FORMAT = 2
+FORMAT = 3
 HEADER, ROUNDS, NOTES, WEIGHTS, PREVIEWS = "run.json", "rounds", "notes", "weights", "previews"
 PREVIEWS_KEPT = 8
 NOT_CONTENT = {SCRATCH, ".DS_Store", "lost+found"}

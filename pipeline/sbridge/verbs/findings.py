@@ -56,7 +56,7 @@ def _faults(run: Run, found: Mapping[str, float], way: str, end: str) -> Iterato
         yield f"Results at the {end} miss a curved relation in {where}."
     if found.get("nearness", 1) < COPIES:
         yield f"Results lie on the {end}'s training rows. Fit with fewer rounds or more rows."
-    if found.get("pair_error", 0) > SHUFFLED:
+    if found.get("pair_error", 0) - 2 * found.get("pair_noise", 0) > SHUFFLED:
         advice = " Try --method augmented." * (run.header["recipe"]["method"] != "augmented")
         yield f"Results miss their pairs at the {end} by more than chance.{advice}"
 
