@@ -56,6 +56,19 @@ class Drift(nn.Module, ABC):
     def residual(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
         """The drift less the base's, for y (groups, rows, d) in its basis."""
 
+    def learnt(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
+        """The network's part of the residual."""
+        return self.residual(y, at, context)
+
+    def branched(self, y: Tensor, at: Instant) -> Tensor | float:
+        """The rest of the residual, which is fixed."""
+        return 0.0
+
+    @torch.no_grad()
+    def fade(self, factor: float) -> None:
+        """Multiply the network's part, through the log size of the clock's constant feature."""
+        self.schedule[0].chunk(2)[1].add_(math.log(factor))
+
     def forward(
         self, x: Tensor, t: Tensor, condition: Tensor | None = None, origin: Tensor | None = None
     ) -> Tensor:

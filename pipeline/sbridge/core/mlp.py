@@ -130,7 +130,6 @@ class VectorDrift(Drift):
         return learnt if self.branches is None else learnt + self.branched(y, at)
 
     def learnt(self, y: Tensor, at: Instant, context: Tensor | None) -> Tensor:
-        """The network's part of the residual."""
         normalised = y * at.normaliser
         # A gradient stays one only if all coordinates are scaled alike, hence the stretch.
         free, gradient = self.body(normalised.to(self.precision), at.stretch, at.clock, context)
@@ -140,7 +139,6 @@ class VectorDrift(Drift):
         return torch.addcmul(residual, gradient.float(), at.urgency)
 
     def branched(self, y: Tensor, at: Instant) -> Tensor | float:
-        """The branches' part of the residual."""
         if self.branches is None:
             return 0.0
         t = at.t.clamp(max=1 - self.interpolant.end_margin / 2)  # later, a thin branch is too stiff
@@ -148,7 +146,6 @@ class VectorDrift(Drift):
 
     @torch.no_grad()
     def fade(self, factor: float) -> None:
-        """Multiply the network's part, through the log sizes of the clock's constant feature."""
-        self.schedule[0, len(self.base.gain) :] += math.log(factor)
+        super().fade(factor)
         if (readout := cast(MLP, self.body).readout) is not None:
             readout[0, 0] += math.log(factor)

@@ -1,7 +1,9 @@
 """A U-Net for rows (channels, height, width) of any size."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,10 @@ ATTENDED = 16 * 16  # a level attends if it has at most this many cells
 DEEP = 2  # blocks a level from which each is normalised, and attention replaces the dense block
 HEAD = 64  # channels
 MIRRORS = (lambda x: x.flip(3), lambda x: x.flip(2), lambda x: x.mT)  # the last for squares only
-COINS = 2**22  # times a time, whose last whole digits then choose the mirror images
+ROLLS = ((1, 2), (1, 3), (2, 2), (2, 3))  # pixels, and the axis
+COINS = 2**22  # times a time, whose last whole digits then choose the mirrors and the rolls
+
+Move = tuple[Callable[[Tensor], Tensor], Tensor]  # and the marks (n,) of the rows that it is for
 
 
 def _zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
@@ -127,6 +132,7 @@ class UNet(nn.Module):
 
     With `mirrors`, training flips half the rows in each mirror, on the way in and the way out.
     The network is told which, so it shares what is symmetric and can still tell left from right.
+    With `shifts` it also rolls them, so that it cannot know a picture by how that meets its cells.
     """
 
     def __init__(
@@ -139,10 +145,12 @@ class UNet(nn.Module):
         patch: int = 1,
         dense: bool = True,
         mirrors: bool = False,
+        shifts: bool = False,
     ) -> None:
         super().__init__()
         self.patch, self.size, embedding = patch, out_shape[0] * patch**2, 2 * width
         self.axes = mirrors * (2 + (in_shape[1] == in_shape[2]))
+        self.rolls = ROLLS * shifts
         grid = tuple(math.ceil(side / patch) for side in in_shape[1:])
         self.embed = nn.Sequential(
             nn.Linear(FREQUENCIES + self.axes + condition_size, embedding),
@@ -159,24 +167,29 @@ class UNet(nn.Module):
     def forward(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         features = torch.cos(math.pi * t[:, None] * torch.arange(FREQUENCIES, device=t.device))
         # Unlike a random draw, these are the same on any number of ranks.
-        coins = (t[:, None] * COINS).long() >> torch.arange(self.axes, device=t.device) & 1
-        told = [features, coins * self.training, *([] if condition is None else [condition])]
-        embedding = self.embed(torch.cat(told, 1))
-        flips = list(zip(MIRRORS, coins.bool().T, strict=False)) if self.training else []
-        cells = F.pixel_unshuffle(_padded(_mirrored(x, flips), self.patch), self.patch)
+        places = torch.arange(self.axes + len(self.rolls), device=t.device)
+        coins = (t[:, None] * COINS).long() >> places & 1
+        told = [features, coins[:, : self.axes] * self.training]
+        embedding = self.embed(torch.cat(told if condition is None else [*told, condition], 1))
+        moves, returns = (self._moves(sign, coins.bool().T) for sign in (1, -1))
+        cells = F.pixel_unshuffle(_padded(_moved(x, moves), self.patch), self.patch)
         h = self.stem(cells)
         out = self.head(_normalised(self.levels(h + self.position.to(h.dtype), embedding)))
         shift, *gates = out.contiguous().split(self.size, 1)  # in planes, as the views are
         for gate, view in zip(gates, cells.split(self.size, 1), strict=True):
             shift = torch.addcmul(shift, gate, view)
         out = F.pixel_shuffle(shift, self.patch)[..., : x.shape[2], : x.shape[3]]
-        return _mirrored(out, flips[::-1])
+        return _moved(out, returns[::-1])
+
+    def _moves(self, sign: int, marks: Tensor) -> list[Move]:
+        moves: list[Any] = [*MIRRORS[: self.axes]]
+        moves += [partial(torch.roll, shifts=sign * by, dims=axis) for by, axis in self.rolls]
+        return list(zip(moves, marks, strict=True)) if self.training else []
 
 
-def _mirrored(x: Tensor, flips: Iterable[tuple[Callable[[Tensor], Tensor], Tensor]]) -> Tensor:
-    """Each mirror comes with the marks (n,) of the rows that it is for."""
-    for mirror, rows in flips:
-        x = torch.where(rows[:, None, None, None], mirror(x), x)
+def _moved(x: Tensor, moves: list[Move]) -> Tensor:
+    for move, rows in moves:
+        x = torch.where(rows[:, None, None, None], move(x), x)
     return x
 
 

@@ -46,7 +46,7 @@ def choices(run: Run, model: Model) -> dict[str, Settings]:
     """
     problem, asked = model.problem, run.header["asked"]
     recipe, real = problem.recipe, SmoothedRows(run, problem)
-    if regresses(problem) and "train.weight_decay" not in asked:
+    if regresses(problem) and recipe.network.kind == "mlp" and "train.weight_decay" not in asked:
         return {"choices": {"train.weight_decay": _decay(real, problem)}}
     if first_coupling(recipe) is not OT or not problem.method.schedule.coupled:
         return {}

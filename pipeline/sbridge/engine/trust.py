@@ -1,4 +1,4 @@
-"""How much of what a vector network has learnt holds for rows that it never saw.
+"""How much of what a network has learnt holds for rows that it never saw.
 
 The matching loss is a parabola in a factor on the network's output. On training rows its least is
 at 1. On pairs that end on held-out rows it is lower, by as much as the network has memorised.
@@ -6,19 +6,17 @@ at 1. On pairs that end on held-out rows it is lower, by as much as the network 
 
 import math
 from collections.abc import Mapping
-from typing import cast
 
 import numpy as np
 import torch
 
 from sbridge.core.direction import Direction
-from sbridge.core.mlp import VectorDrift
 from sbridge.core.randomness import normal_like, torch_stream
 from sbridge.data.rows import Rows
 from sbridge.engine.gpu import upload
 from sbridge.engine.model import Model
 from sbridge.engine.smoothed import SmoothedRows
-from sbridge.engine.transport import transport
+from sbridge.engine.transport import piece_rows, transport
 from sbridge.methods.samplers import Sampling
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
@@ -31,9 +29,8 @@ LEAST, LEAST_IN_DOUBT, UNTRAINED = 0.01, 0.4, 1e-12
 
 
 def regresses(problem: Problem) -> bool:
-    """Whether a vector network learns each row's partner from the row itself."""
-    recipe = problem.recipe
-    return recipe.paired and problem.method.drift.sees_origin and recipe.network.kind == "mlp"
+    """Whether the network learns each row's partner from the row itself."""
+    return problem.recipe.paired and problem.method.drift.sees_origin
 
 
 def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
@@ -41,7 +38,7 @@ def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
     problem, recipe = model.problem, model.problem.recipe
     iterates = problem.method.schedule.coupled and recipe.network.kind == "mlp"
     guarded = regresses(problem) or (iterates and run.header["asked"].get("smoothing") != 0)
-    if not guarded or recipe.network.shared:
+    if not guarded or (recipe.network.shared and recipe.network.kind == "mlp"):
         return {}
     laws = [law for end in SmoothedRows(run, problem).laws.values() for law, _ in end.values()]
     plain, found = bool(laws) and all(law.is_plain for law in laws), {}
@@ -52,7 +49,7 @@ def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
         if plain:
             factor = min(factor, max(BOLDNESS * (best - error), LEAST_IN_DOUBT))
         found[f"trust/{way}"] = factor = min(factor, 1)
-        cast(VectorDrift, model.drift(way)).fade(factor)
+        model.drift(way).fade(factor)
     return found
 
 
@@ -61,13 +58,14 @@ def _best_factor(
     model: Model, direction: Direction, held: Mapping[str, Rows]
 ) -> tuple[float, float]:
     """Up to 1, and its standard error. Without known pairs, the opposite drift makes them."""
-    drift, recipe = cast(VectorDrift, model.drift(direction)), model.problem.recipe
+    drift, recipe = model.drift(direction), model.problem.recipe
     device, path = drift.schedule.device, drift.interpolant
-    n = min(PAIRS, *map(len, held.values()))
+    most = min(PAIRS, piece_rows(device, len(drift.base.gain)))
+    n = min(most, *map(len, held.values()))
     if n < (2 if regresses(model.problem) else FEWEST_ROWS):
         return 1, 0
     stream = torch_stream(device, recipe.seed, "trust", direction)
-    start, finish = (held[end][np.tile(np.arange(n), PAIRS // n)] for end in direction.ends)
+    start, finish = (held[end][np.tile(np.arange(n), most // n)] for end in direction.ends)
     if not regresses(model.problem):
         sampling = Sampling(recipe.sampler.steps)
         start = finish.holding(transport(model, direction.opposite, finish, sampling, stream)[0])

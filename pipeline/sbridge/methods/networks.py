@@ -91,7 +91,7 @@ def _mlp(spec: Spec) -> nn.Module:
 
 def _unet(spec: Spec) -> nn.Module:
     network = spec.recipe.network
-    return UNet(*spec.shaped, network.patch, network.dense, network.mirrors)
+    return UNet(*spec.shaped, network.patch, network.dense, network.mirrors, network.shifts)
 
 
 def _aim_units(drift: Drift, hints: Hints, rng: Generator) -> None:
@@ -182,7 +182,7 @@ NETWORKS = {
     "unet": Network(
         _unet,
         _shaped,
-        ("network.depth", "network.patch", "network.dense", "network.mirrors"),
+        ("network.depth", "network.patch", "network.dense", "network.mirrors", "network.shifts"),
         spatial=True,
     ),
     "mixture": Network(

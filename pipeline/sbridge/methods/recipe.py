@@ -43,6 +43,8 @@ class NetworkSettings(Settings):
     """Give a unet of depth 1 a dense block on its coarsest grid. New spectral fits have none."""
     mirrors: bool = False
     """Also train unet on mirror images, and tell it which. Chosen for paired photographs."""
+    shifts: bool = False
+    """Also train unet on pictures rolled by up to 3 pixels. Chosen for paired images."""
     spectral: bool = False
     """Start images from a Gaussian bridge by frequency. New fits take it for most images."""
     shared: bool = AUTO

@@ -119,7 +119,9 @@ def for_images(
         chosen["coupling.warmup"] = 0.7  # a small network's own pairs pass its flaws on
         chosen["coupling.pool"] = max(min(samples // 16, POOL_VALUES // schema.width) // block, 1)
     if spectral and preset == "cpu" and given.network.kind in (None, "unet"):
-        chosen |= _for_photographs(given, method, detail, ends)
+        chosen |= _for_photographs(given, method, ends)
+    if spectral and given.paired and given.network.kind in (None, "unet"):
+        chosen |= {"network.mirrors": detail < SMOOTH, "network.shifts": True}
     if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:
@@ -127,7 +129,7 @@ def for_images(
     return chosen
 
 
-def _for_photographs(given: Recipe, method: Method, detail: float, ends: int) -> dict[str, Any]:
+def _for_photographs(given: Recipe, method: Method, ends: int) -> dict[str, Any]:
     """A small network cannot draw a photograph, but it can learn how two kinds of them differ.
 
     The flow is half the difference between the two drifts, so where one network gives both, the
@@ -137,7 +139,6 @@ def _for_photographs(given: Recipe, method: Method, detail: float, ends: int) ->
     flows = together and ends == 2 and not given.paired and given.train.reverse is not False
     return {
         "network.dense": False,  # it learns pictures by heart, and doubles Muon's work
-        "network.mirrors": given.paired and detail < SMOOTH,
         "network.shared": flows,
         "sampler.flow": flows,
     }

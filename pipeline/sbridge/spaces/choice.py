@@ -146,7 +146,7 @@ def choose(
         spaces = {end: Space(np.asarray(each.values.mean), by) for end, each in surveys.items()}
         if is_spatial(schema.shape):
             entered = (spaces[end].enter(each.sample.values) for end, each in surveys.items())
-            frame = replace(frame, finest=max(map(typical_spread, entered)))
+            frame = replace(frame, finest=(min if paired else max)(map(typical_spread, entered)))
         return scale or "shared", _holding(frame, spaces, unit)
 
     ends = {end: Columns(each) for end, each in surveys.items()}
