@@ -105,6 +105,25 @@ def test_smooth_pairs_are_mirrored_unless_they_are_shifted_or_streaked(shift, bl
     assert bridge.problem.recipe.network.mirrors == ((shift, blur) == (0, 1))
 
 
+@pytest.mark.parametrize("turned", [False, True])
+def test_pairs_are_rolled_only_if_they_line_up(turned, tiny_fit):
+    x = smooth(40, (1, 16, 16))
+    bridge = tiny_fit(x, (x.swapaxes(2, 3) if turned else x).round(1), paired=True, rounds=1)
+    assert bridge.problem.recipe.network.shifts != turned
+
+
+def test_a_few_noisy_pairs_are_not_memorised(tiny_fit):
+    clean = smooth(224, (1, 12, 12))
+    noisy = clean + np.random.default_rng(1).normal(0, 0.3, clean.shape).astype(np.float32)
+    settings = {"train.steps": 60, "train.batch": 32, "network.width": 16}
+    linear, trained = (
+        psnr(bridge.translate(noisy[24:], mean=True), clean[24:], 1)
+        for each in ({"train.lr": 1e-9}, settings)
+        for bridge in [tiny_fit(noisy[:24], clean[:24], each, paired=True, rounds=2)]
+    )
+    assert trained > linear - 0.2  # of Gaussian fields, the linear filter is the best there is
+
+
 def test_unpaired_pictures_take_the_targets_look_and_keep_their_layout(tiny_fit):
     """Soft hills become flat patches, which no linear filter can do."""
     soft, patches = smooth(400, (1, 12, 12)), np.sign(smooth(400, (1, 12, 12), 1))

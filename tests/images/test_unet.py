@@ -60,3 +60,13 @@ def test_the_network_sees_and_answers_in_pixels(rotated):
     torch.testing.assert_close(guess, x + 0.7 * (given(x, 0.3) - residual), atol=1e-4, rtol=0)
     torch.testing.assert_close(spy.seen[2], torch.cat([condition, -torch.ones(4, 1)], 1))
     torch.testing.assert_close(residual / residual.norm(), x / x.norm(), atol=1e-4, rtol=0)
+
+
+def test_rolls_in_training_are_undone_on_the_way_out():
+    """A head of biases alone makes the output a multiple of the input."""
+    net, x = (
+        UNet((1, 6, 6), (1, 6, 6), 0, 4, 1, mirrors=True, shifts=True),
+        torch.randn(64, 1, 6, 6),
+    )
+    net.head.bias.data[1] = 2
+    torch.testing.assert_close(net(x, torch.rand(64), None), 2 * x)

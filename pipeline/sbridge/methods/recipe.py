@@ -44,7 +44,7 @@ class NetworkSettings(Settings):
     mirrors: bool = False
     """Also train unet on mirror images, and tell it which. Chosen for paired photographs."""
     shifts: bool = False
-    """Also train unet on pictures rolled by up to 3 pixels. Chosen for paired images."""
+    """Also train unet on pictures rolled by up to 3 pixels. Chosen for pairs that line up."""
     spectral: bool = False
     """Start images from a Gaussian bridge by frequency. New fits take it for most images."""
     shared: bool = AUTO

@@ -10,6 +10,7 @@ from sbridge.plan.job import Job
 from sbridge.spaces.survey import Survey
 
 FILTER, MOST_PLACES = 5, 2**16  # a filter's side, and the pixels that it is fitted to
+ALIGNED = 0.25  # the least squared correlation between the pixels of a pair
 LOPSIDED = 1.1  # a symmetric filter's squared error over any filter's
 
 
@@ -20,13 +21,18 @@ def with_preset(job: Job, schema: Schema) -> Job:
 
 
 def with_sides(job: Job, schema: Schema, surveys: dict[str, Survey]) -> Job:
-    """Mirror images teach nothing about pairs that are shifted or smeared along one axis."""
-    if not (job.paired and as_images(job, schema)) or "network.mirrors" in job.asked():
+    """Mirror images teach nothing about pairs that are shifted or smeared along one axis, and
+    rolled ones mislead where a pixel's partner lies elsewhere in the picture."""
+    if not (job.paired and as_images(job, schema)):
         return job
     x, y = (each.sample.values.mean(1) for each in surveys.values())
-    if min(x.shape[1:]) < FILTER or not _lopsided(x, y):
-        return job
-    return job.model_copy(update={"network": job.network.model_copy(update={"mirrors": False})})
+    before, after = x - x.mean(0), y - y.mean(0)
+    unfit = {
+        "mirrors": min(x.shape[1:]) >= FILTER and _lopsided(x, y),
+        "shifts": np.mean(before * after) ** 2 < ALIGNED * before.var() * after.var(),
+    }
+    off = {name: False for name, so in unfit.items() if so and f"network.{name}" not in job.asked()}
+    return job.model_copy(update={"network": job.network.model_copy(update=off)}) if off else job
 
 
 def _lopsided(x: np.ndarray, y: np.ndarray) -> bool:
