@@ -29,8 +29,8 @@ LEAST, LEAST_IN_DOUBT, UNTRAINED = 0.01, 0.4, 1e-12
 
 
 def regresses(problem: Problem) -> bool:
-    """Whether the network learns each row's partner from the row itself."""
-    return problem.recipe.paired and problem.method.drift.sees_origin
+    """Whether the network learns from known pairs alone."""
+    return problem.recipe.paired and problem.method.schedule.lessons is None
 
 
 def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
