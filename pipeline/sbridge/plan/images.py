@@ -26,6 +26,7 @@ REDRAWING = 800  # samples a value, with which noise may be as strong as a typic
 # Muon's steps never shrink, so without a strong decay a U-Net's weights grow until it diverges.
 RATES, DECAYS = {"adamw": 3e-3, "muon": 6e-3}, {"adamw": 0.01, "muon": 0.7}
 POOL_VALUES = 2**25  # a side, in a small fit's OT pairs
+SHIFTED_PASSES = 35  # over mirrored pairs, past which they begin to be memorised
 LEAST_SIGMA = 0.03
 
 
@@ -121,7 +122,9 @@ def for_images(
     if spectral and preset == "cpu" and given.network.kind in (None, "unet"):
         chosen |= _for_photographs(given, method, ends)
     if spectral and given.paired and given.network.kind in (None, "unet"):
-        chosen |= {"network.mirrors": detail < SMOOTH, "network.shifts": True}
+        mirrors = given.asked().get("network.mirrors", detail < SMOOTH)
+        shifts = not mirrors or samples > SHIFTED_PASSES * n  # a roll's seam costs some accuracy
+        chosen |= {"network.mirrors": mirrors, "network.shifts": shifts}
     if given.paired and method.schedule.lessons is None:
         chosen["train.reverse"] = False
     if method.noise is not False:
