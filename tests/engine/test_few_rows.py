@@ -30,13 +30,13 @@ def test_500_rows_give_far_less_error_than_the_gaussian_bridge(kind, most):
 
 def test_what_held_out_rows_do_not_bear_out_is_faded(monkeypatch):
     problem = Bends(24, 0.5, 2)
-    x0, x1 = samples(problem, 2, 500)
+    x0, x1 = samples(problem, 2, 1500)
     bridge = sbridge.fit(x0, x1, sigma=0.5**0.5, seed=2)
     factor = bridge.run.records(1)[-1]["metrics"]["trust/forward"]
     faded = conditional_error(problem, bridge.translate, 40, 200)
     learnt = VectorDrift.learnt
     monkeypatch.setattr(VectorDrift, "learnt", lambda *given: learnt(*given) / factor)
-    assert faded < 0.95 * conditional_error(problem, bridge.translate, 40, 200)
+    assert faded < 0.9 * conditional_error(problem, bridge.translate, 40, 200)
 
 
 @pytest.mark.parametrize("peaks", [0, 6])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sbridge.core.gaussian import bridge_gain, diagonal_gain
 
 LARGEST_ROTATED = 1024  # features; above this a base is diagonal, because rotating costs d² a row
-MANY_ROWS, FOLDS = 20, 6  # a feature, from which a covariance is taken as it is
+MANY_ROWS, FOLDS = 500, 6  # a feature, from which a covariance is taken as it is
 FLAT = 1e-3  # a variance below this counts as none, where the data's is about 1
 
 
@@ -39,7 +39,7 @@ def centred(x: Tensor, condition: Tensor | None) -> tuple[Tensor, Tensor]:
 def covariance(x: Tensor, full: bool) -> Tensor:
     """Of centred rows (n, d): (d, d) if `full`, and else the diagonal.
 
-    From few rows, the correlations' axes get the variances that rows show along axes that were
+    The correlations' axes get the variances that rows show along axes that were
     found without them (Bartz 2016). Otherwise some would seem empty, which new rows do fill.
     """
     variance = x.square().mean(0, dtype=torch.float64)
@@ -49,10 +49,10 @@ def covariance(x: Tensor, full: bool) -> Tensor:
     if len(x) >= MANY_ROWS * len(varying) or len(varying) < 2:
         return found
     spread, block = variance[varying].sqrt(), (varying[:, None], varying)
-    z, scatter = x[:, varying] / spread.float(), found[block] / spread.outer(spread) * len(x)
-    parts = (part.double() for part in z.tensor_split(FOLDS))
+    z, scatter = (x[:, varying] / spread).float(), found[block] / spread.outer(spread) * len(x)
     sizes = [
-        (each @ torch.linalg.eigh(scatter - each.T @ each)[1]).square().sum(0) for each in parts
+        (part @ torch.linalg.eigh(scatter.float() - part.T @ part)[1]).square().sum(0).double()
+        for part in z.tensor_split(FOLDS)
     ]
     axes = torch.linalg.eigh(scatter)[1]
     steady = axes * _rising(torch.stack(sizes).sum(0)) @ axes.T

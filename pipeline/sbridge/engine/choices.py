@@ -95,9 +95,13 @@ def _start(real: SmoothedRows, problem: Problem, asked: Settings) -> Settings:
 
 def _savings(real: SmoothedRows, model: Model) -> Settings:
     """A drift that is a bridge already, and arrives, could gain only noise from training."""
-    ends = real.whole_laws()
-    gaussian = bool(ends) and all(end.is_gaussian for end in ends)
-    if _scattered(real, problem := model.problem):
+    problem = model.problem
+    gaussian = _scattered(real, problem) or all(map(real.is_one_gaussian, Direction.FORWARD.ends))
+    if (
+        gaussian
+        and problem.schema.condition_width
+        and (_scattered(real, problem) or not real.labelled)
+    ):
         gaussian = all(is_linear_gaussian(real, problem, end) for end in problem.inputs)
     done = [way for way in Direction if gaussian or arrives(real, model, way)]
     if len(done) == 2:

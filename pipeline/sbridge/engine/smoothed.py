@@ -21,12 +21,13 @@ from sbridge.engine.rows import RealRows
 from sbridge.laws.choice import Smoothing, choose
 from sbridge.laws.copula import copula_pairs
 from sbridge.laws.linear import follows_a_line
+from sbridge.laws.sharing import alike
 from sbridge.plan.problem import Problem
 from sbridge.storage.run import Run
 
 MOST_ROWS, MOST_VALUES = 10_000, 2**20  # of an end that is not large
 GLANCE = 4000  # rows
-MOST_GROUPS, SMALLEST_GROUP = 32, 8
+MOST_GROUPS, SMALLEST_GROUP, SMALL_CLASS = 32, 8, 100
 HALF_REAL = 40  # the misfit over all rows at which half the draws are real ones
 
 Key = tuple[float, ...]
@@ -40,12 +41,14 @@ class Smoother(NamedTuple):
 def fit_laws(run: Run, problem: Problem) -> None:
     """Write "data-law-END": a shard for each condition, if those are few, and a note of them."""
     if problem.recipe.smoothing:
+        real, ends = RealRows(run, problem), list(problem.inputs)
         with ThreadPoolExecutor() as threads:
-            found = list(
-                threads.map(partial(_laws, RealRows(run, problem), problem), problem.inputs)
-            )
+            found = dict(zip(ends, threads.map(partial(_laws, real, problem), ends), strict=True))
+        if not _share(real, problem, found):
+            for end in ends:
+                _share(real, problem, {end: found[end]})
         listed = {}
-        for end, laws in zip(problem.inputs, found, strict=True):
+        for end, laws in found.items():
             listed[end] = [(key, share) for key, (_, share) in laws.items()]
             for index, (law, _) in enumerate(laws.values()):
                 run.shards.write(f"data-law-{end}", index, law.arrays(), {})
@@ -79,6 +82,37 @@ def _chosen(rows: Rows, strength: float, rng: Generator) -> dict[Key, Smoother]:
             share = 1 / (1 + len(which) * found.misfit / HALF_REAL)
             laws[key] = Smoother(found, strength * share)
     return laws
+
+
+def _share(real: RealRows, problem: Problem, laws: dict[str, dict[Key, Smoother]]) -> bool:
+    """Give these ends' groups one law about their own means, unless they are seen to differ.
+
+    Separate laws would each have their own accidents, and the bridge would move rows between those.
+    """
+    rng = numpy_stream(problem.recipe.seed, "shared law", *laws)
+    if sum(map(len, laws.values())) < 2 or any(real.count(end) > GLANCE for end in laws):
+        return False
+    groups = {}
+    for end in laws:
+        rows = real.stored(end, real.count(end), rng)
+        for key, which in _groups(rows):
+            if key in laws[end]:
+                groups[end, key] = torch.from_numpy(rows[which].resampled(rng).values).flatten(1)
+    # A search finds shapes that the test would miss. In a small class it finds mostly chance.
+    small = SMALL_CLASS * bool(problem.schema.condition_width)
+    if not all(
+        laws[end][key].smoothing.is_plain or len(x) < small for (end, key), x in groups.items()
+    ):
+        return False
+    means = {name: x.mean(0) for name, x in groups.items()}
+    left = [(x - means[name]) * math.sqrt(len(x) / (len(x) - 1)) for name, x in groups.items()]
+    if not alike(left, rng):
+        return False
+    pooled = Rows(rng.permutation(torch.cat(left).numpy()))
+    law, share = _chosen(pooled, problem.recipe.smoothing, rng)[()]
+    for (end, key), mean in means.items():
+        laws[end][key] = Smoother(law.moved(mean), share)
+    return True
 
 
 def is_linear_gaussian(real: RealRows, problem: Problem, end: str) -> bool:
@@ -129,6 +163,13 @@ class SmoothedRows(RealRows):
         found = [each[()] for each in self.laws.values() if () in each]
         whole = [each for each, share in found if share == 1 and each.is_whole]
         return whole * (len(whole) == 2)
+
+    def is_one_gaussian(self, end: str) -> bool:
+        """Whether all of an end's draws come from Gaussians that differ only in their means."""
+        found = self.laws[end].values()
+        if not all(law.is_gaussian and law.is_whole and share == 1 for law, share in found):
+            return False
+        return len({law.arrays()["roots"].tobytes() for law, _ in found}) == 1
 
     def directions(self) -> torch.Tensor:
         """Those of all the laws."""

@@ -5,7 +5,7 @@ A richer law must beat a simpler one by more than that part's sampling noise.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +67,12 @@ class Smoothing:
         law = self.law
         lone = isinstance(law, Clusters) and len(law.means) == 1 and law.keep < SHARP_KEEP
         return lone and self.carry is None
+
+    def moved(self, shift: Tensor) -> Self:
+        law = self.law
+        if isinstance(law, Clusters):
+            return replace(self, law=replace(law, means=law.means + shift))
+        return replace(self, law=replace(law, mean=law.mean + shift))
 
     def arrays(self) -> dict[str, np.ndarray]:
         named = {**asdict(self.law), "directions": self.directions, "misfit": self.misfit}

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from sbridge.core.base import MANY_ROWS
-
+MANY_ROWS = 20  # a feature
 STRONG = 2.0  # times the largest eigenvalue that independent columns would show
 FLOOR = 1e-8  # of a variance, where the data's is about 1
 PRIOR_ROWS = 2.0 ** torch.arange(-8, 21, dtype=torch.float64)
