@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from numpy.random import Generator
@@ -71,15 +72,21 @@ def turned(z: Tensor, turn: Tensor, steps: int) -> Tensor:
     return turn
 
 
+@cache
+def _kernels() -> Tensor:
+    """(keeps, cells, cells): the density of a smoothed value on GRID, from each cell of it."""
+    keep = KEEPS[1:, None, None]
+    kernel = (-(GRID - keep * GRID[:, None]).square() / (2 - 2 * keep**2)).clamp(-30).exp()
+    return kernel / (2 * math.pi * (1 - keep**2)).sqrt()
+
+
 def log_densities(y: Tensor, new: Tensor) -> Tensor:
     """(keeps, m, d): at rows `new`, of each column of y smoothed with each of KEEPS."""
     cells, new_cells = (torch.bucketize(each, GRID[1:] - CELL / 2).T for each in (y, new))
     masses = torch.zeros(y.shape[1], len(GRID)).scatter_add_(1, cells, torch.ones(cells.shape))
-    keep = KEEPS[1:, None, None]
-    kernel = (-(GRID - keep * GRID[:, None]).square() / (2 - 2 * keep**2)).clamp(-30).exp()
-    density = masses @ (kernel / (2 * math.pi * (1 - keep**2)).sqrt())
+    density = masses @ _kernels()
     density += 1 / (math.pi * (1 + GRID**2))  # one row's worth, for a row beyond all the others
-    found = (density / (len(y) + 1)).log().gather(2, new_cells.expand(len(keep), -1, -1)).mT
+    found = (density / (len(y) + 1)).log().gather(2, new_cells.expand(len(density), -1, -1)).mT
     return torch.cat([-(new[None].square() + math.log(2 * math.pi)) / 2, found])
 
 
