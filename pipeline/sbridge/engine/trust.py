@@ -35,22 +35,25 @@ def regresses(problem: Problem) -> bool:
 
 def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
     """Scale each direction's network by its trust, which is returned as a metric."""
-    problem, recipe = model.problem, model.problem.recipe
-    iterates = problem.method.schedule.coupled and recipe.network.kind == "mlp"
+    problem, network = model.problem, model.problem.recipe.network
+    iterates = problem.method.schedule.coupled and (network.kind == "mlp" or network.spectral)
     guarded = regresses(problem) or (iterates and run.header["asked"].get("smoothing") != 0)
-    if not guarded or (recipe.network.shared and recipe.network.kind == "mlp"):
+    if not guarded or (network.shared and network.kind == "mlp"):
         return {}
     laws = [law for end in SmoothedRows(run, problem).laws.values() for law, _ in end.values()]
-    plain, found = bool(laws) and all(law.is_plain for law in laws), {}
-    for way in model.directions:
-        best, error = _best_factor(model, way, held)
-        # Doubt counts against a network between two ellipses, and for one that may draw shapes.
-        factor = max(BOLDNESS * (best + error), LEAST)
-        if plain:
-            factor = min(factor, max(BOLDNESS * (best - error), LEAST_IN_DOUBT))
-        found[f"trust/{way}"] = factor = min(factor, 1)
+    plain = bool(laws) and all(law.is_plain for law in laws)
+    factors = [_trust(*_best_factor(model, way, held), plain) for way in model.directions]
+    if network.shared:  # or the errors that the directions share would not cancel in their flow
+        factors = [min(factors)] * len(factors)
+    for way, factor in zip(model.directions, factors, strict=True):
         model.drift(way).fade(factor)
-    return found
+    return {f"trust/{way}": x for way, x in zip(model.directions, factors, strict=True)}
+
+
+def _trust(best: float, error: float, plain: bool) -> float:
+    """Doubt counts for a network that may draw shapes, and against one between two ellipses."""
+    factor = min(max(BOLDNESS * (best + error), LEAST), 1)
+    return min(factor, max(BOLDNESS * (best - error), LEAST_IN_DOUBT)) if plain else factor
 
 
 @torch.no_grad()
