@@ -105,6 +105,12 @@ def test_smooth_pairs_are_mirrored_unless_they_are_shifted_or_streaked(shift, bl
     assert bridge.problem.recipe.network.mirrors == ((shift, blur) == (0, 1))
 
 
+@pytest.mark.parametrize("rows", [150, 5000])
+def test_unpaired_photographs_are_mirrored_and_rolled_if_they_are_few(rows):
+    network = recipe_for((3, 32, 32), rows, {}, detail=0.2).network
+    assert network.mirrors == network.shifts == (rows == 150)
+
+
 @pytest.mark.parametrize("turned", [False, True])
 def test_pairs_are_rolled_only_if_they_line_up(turned, tiny_fit):
     x = smooth(40, (1, 16, 16))

@@ -42,9 +42,9 @@ class NetworkSettings(Settings):
     dense: bool = True
     """Give a unet of depth 1 a dense block on its coarsest grid. New spectral fits have none."""
     mirrors: bool = False
-    """Also train unet on mirror images, and tell it which. Chosen for paired photographs."""
+    """Also train unet on mirror images, and tell it which. Chosen for few or paired photographs."""
     shifts: bool = False
-    """Also train unet on pictures rolled by up to 3 pixels. Chosen for pairs that line up."""
+    """Also train unet on pictures rolled by up to 3 pixels. Chosen where it would memorise them."""
     spectral: bool = False
     """Start images from a Gaussian bridge by frequency. New fits take it for most images."""
     shared: bool = AUTO

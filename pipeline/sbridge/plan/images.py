@@ -27,6 +27,7 @@ REDRAWING = 800  # samples a value, with which noise may be as strong as a typic
 RATES, DECAYS = {"adamw": 3e-3, "muon": 6e-3}, {"adamw": 0.01, "muon": 0.7}
 POOL_VALUES = 2**25  # a side, in a small fit's OT pairs
 SHIFTED_PASSES = 35  # over mirrored pairs, past which they begin to be memorised
+FEW_PICTURES = 700  # unpaired, under which mirrors and rolls gain more than they cost
 LEAST_SIGMA = 0.03
 
 
@@ -121,7 +122,7 @@ def for_images(
         chosen["coupling.pool"] = max(min(samples // 16, POOL_VALUES // schema.width) // block, 1)
     if spectral and preset == "cpu" and given.network.kind in (None, "unet"):
         chosen |= _for_photographs(given, method, ends)
-    if spectral and given.paired and given.network.kind in (None, "unet"):
+    if spectral and (given.paired or n < FEW_PICTURES) and given.network.kind in (None, "unet"):
         mirrors = given.asked().get("network.mirrors", detail < SMOOTH)
         shifts = not mirrors or samples > SHIFTED_PASSES * n  # a roll's seam costs some accuracy
         chosen |= {"network.mirrors": mirrors, "network.shifts": shifts}
