@@ -53,7 +53,7 @@ def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
 def _trust(best: float, error: float, plain: bool) -> float:
     """Doubt counts for a network that may draw shapes, and against one between two ellipses."""
     factor = min(max(BOLDNESS * (best + error), LEAST), 1)
-    return min(factor, max(BOLDNESS * (best - error), LEAST_IN_DOUBT)) if plain else factor
+    return min(factor, max(BOLDNESS * (best - 2 * error), LEAST_IN_DOUBT)) if plain else factor
 
 
 @torch.no_grad()
