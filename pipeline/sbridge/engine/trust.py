@@ -25,6 +25,7 @@ PAIRS, TIMES = 600, 6
 FEWEST_ROWS = 8  # of a smoothed fit. Known pairs are memorised at once, so there any will do
 # The loss's least leaves results too smooth. This multiple of it keeps five sixths of the gain.
 BOLDNESS = math.sqrt(2)
+DOUBTED_ROWS = 1000  # from more, even a correction too faint to prove is more likely real
 LEAST, LEAST_IN_DOUBT, UNTRAINED = 0.01, 0.4, 1e-12
 
 
@@ -40,8 +41,10 @@ def fade(run: Run, model: Model, held: Mapping[str, Rows]) -> dict[str, float]:
     guarded = regresses(problem) or (iterates and run.header["asked"].get("smoothing") != 0)
     if not guarded or (network.shared and network.kind == "mlp"):
         return {}
-    laws = [law for end in SmoothedRows(run, problem).laws.values() for law, _ in end.values()]
-    plain = bool(laws) and all(law.is_plain for law in laws)
+    real = SmoothedRows(run, problem)
+    laws = [law for end in real.laws.values() for law, _ in end.values()]
+    few = min(map(real.count, problem.inputs)) < DOUBTED_ROWS
+    plain = few and bool(laws) and all(law.is_plain for law in laws)
     factors = [_trust(*_best_factor(model, way, held), plain) for way in model.directions]
     if network.shared:  # or the errors that the directions share would not cancel in their flow
         factors = [min(factors)] * len(factors)
