@@ -40,7 +40,7 @@ def covariance(x: Tensor, full: bool) -> Tensor:
     """Of centred rows (n, d): (d, d) if `full`, and else the diagonal.
 
     The correlations' axes get the variances that rows show along axes that were
-    found without them (Bartz 2016). Otherwise some would seem empty, which new rows do fill.
+    found without them. Otherwise some would seem empty, which new rows do fill.
     """
     variance = x.square().mean(0, dtype=torch.float64)
     if not full:

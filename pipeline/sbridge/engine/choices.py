@@ -93,16 +93,20 @@ def _start(real: SmoothedRows, problem: Problem, asked: Settings) -> Settings:
     return {"coupling.start": COPULA.name} if ends and all(end.law.frame for end in ends) else {}
 
 
+def _is_gaussian(real: SmoothedRows, problem: Problem) -> bool:
+    """Whether each end is one Gaussian, about means that the base can follow."""
+    if not _scattered(real, problem):
+        if not all(map(real.is_one_gaussian, Direction.FORWARD.ends)):
+            return False
+        if real.labelled or not problem.schema.condition_width:
+            return True
+    return all(is_linear_gaussian(real, problem, end) for end in problem.inputs)
+
+
 def _savings(real: SmoothedRows, model: Model) -> Settings:
     """A drift that is a bridge already, and arrives, could gain only noise from training."""
     problem = model.problem
-    gaussian = _scattered(real, problem) or all(map(real.is_one_gaussian, Direction.FORWARD.ends))
-    if (
-        gaussian
-        and problem.schema.condition_width
-        and (_scattered(real, problem) or not real.labelled)
-    ):
-        gaussian = all(is_linear_gaussian(real, problem, end) for end in problem.inputs)
+    gaussian = _is_gaussian(real, problem)
     done = [way for way in Direction if gaussian or arrives(real, model, way)]
     if len(done) == 2:
         log.info("A closed form fits both ends, so nothing is trained (--rounds insists).")
