@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import RayError
 
+from sbridge.cluster.dismissal import Process
 from sbridge.cluster.pulse import Pulse
 from sbridge.errors import InputError
 from sbridge.storage.records import Record
@@ -57,8 +58,8 @@ class Worker:
     def moves(self) -> int:
         return self._pulse.moves()
 
-    def place(self) -> str:
-        return str(ray.get_runtime_context().get_node_id())
+    def place(self) -> Process:
+        return Process.this()
 
     def _hardware(self, deployment: Deployment, threads: int) -> Hardware:
         from sbridge.engine.hardware import Hardware, limited_threads

@@ -20,17 +20,11 @@ from ray.exceptions import RayError, RayTaskError
 from sbridge.cluster.actors import Assignment, SimulatorActor
 from sbridge.cluster.admission import PATIENCE_SECONDS, admitted, shortage
 from sbridge.cluster.connect import ANNOUNCEMENT
+from sbridge.cluster.dismissal import dismiss, force_out
 from sbridge.cluster.own_network import to_send
 from sbridge.cluster.placement import Capacity, Placement, describe, options
-from sbridge.cluster.pulse import watched
-from sbridge.cluster.trainers import (
-    MOST_DEATHS,
-    TrainerGroup,
-    dismiss,
-    is_refusal,
-    kept_dying,
-    lost,
-)
+from sbridge.cluster.pulse import Stuck, watched
+from sbridge.cluster.trainers import MOST_DEATHS, TrainerGroup, is_refusal, kept_dying, lost
 from sbridge.engine.hardware import worker_threads
 from sbridge.errors import RunError
 from sbridge.methods.lessons import Generation
@@ -154,7 +148,7 @@ class RayExecutor:
             actor = cast(Any, SimulatorActor).options(**asked).remote()
             serving: list[asyncio.Task[None]] = []
             try:
-                await actor.place.remote()
+                process = await actor.place.remote()
                 self._placed[actor] = False
                 await watched(actor.start.remote(self._assignment), [actor])
                 self._placed[actor] = True
@@ -163,6 +157,8 @@ class RayExecutor:
             except RayError as error:
                 if is_refusal(error) and not self._made:
                     raise
+                if isinstance(error, Stuck):
+                    await force_out([process])
                 # One bad node among good ones never stops the run.
                 deaths, made = deaths + 1 if made == self._made else 1, self._made
                 if deaths == MOST_DEATHS:

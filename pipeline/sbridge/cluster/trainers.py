@@ -12,6 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sbridge.cluster.actors import Assignment, TrainerActor
+from sbridge.cluster.dismissal import Process, dismiss, force_out
 from sbridge.cluster.placement import Placement, options
 from sbridge.cluster.pulse import Stuck, watched
 from sbridge.engine.executor import TrainersLost
@@ -24,7 +25,6 @@ from sbridge.storage.store import StoreError
 log = logging.getLogger(__name__)
 
 MOST_DEATHS = 5  # in a row, with no work done in between
-DISMISSAL_SECONDS = 5.0
 
 
 class _Team:
@@ -32,6 +32,7 @@ class _Team:
 
     def __init__(self) -> None:
         self.ranks: list[Any] = []
+        self.processes: list[Process] = []
         self.fault: asyncio.Future[RayError] = asyncio.get_running_loop().create_future()
         self.free, self.gone = asyncio.Event(), asyncio.Event()  # free: of any commit
         self.free.set()
@@ -115,6 +116,8 @@ class TrainerGroup:
             except RayError as error:
                 if self._is_final(error):
                     raise
+                if isinstance(error, Stuck):
+                    await force_out(team.processes)
                 self._deaths += 1
                 if self._deaths == MOST_DEATHS:
                     raise kept_dying("A trainer", error) from error
@@ -131,7 +134,7 @@ class TrainerGroup:
         hire = cast(Any, TrainerActor).options(**asked)
         ranks = team.ranks = [hire.remote() for _ in range(count)]
         stack.push_async_callback(dismiss, ranks)
-        await asyncio.gather(*(rank.place.remote() for rank in ranks))
+        team.processes = await asyncio.gather(*(rank.place.remote() for rank in ranks))
         self._unplaced_since = None
         meeting = await watched(ranks[0].listen.remote(), ranks) if count > 1 else None
         starts = (rank.start.remote(self._assignment, i, meeting) for i, rank in enumerate(ranks))
@@ -156,14 +159,6 @@ def is_refusal(error: RayError) -> bool:
 def lost(who: str, error: RayError) -> str:
     cause = error.cause if isinstance(error, RayTaskError) else error
     return f"{who} was lost.{f' {cause}' * isinstance(cause, Stuck | SbridgeError)}"
-
-
-async def dismiss(actors: Sequence[Any]) -> None:
-    """End actors and see them gone, so that none commits after its successor has begun."""
-    for actor in actors:
-        ray.kill(actor)
-    gone = asyncio.gather(*(actor.place.remote() for actor in actors), return_exceptions=True)
-    await asyncio.wait([gone], timeout=DISMISSAL_SECONDS)
 
 
 def kept_dying(who: str, error: RayError) -> RunError:
