@@ -1,6 +1,7 @@
 """Version 0: each drift is the Gaussian bridge between the ends' moments."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -45,6 +46,7 @@ def initial_model(run: Run, problem: Problem) -> Model:
         for end, each in ends.items()
         if end in problem.inputs
     }
+    moments = cache(_moments)  # both directions often ask for the same
     for direction in model.directions:
         drift, seen = model.drift(direction), split
         if isinstance(base := drift.base, SpectralBase):
@@ -55,7 +57,8 @@ def initial_model(run: Run, problem: Problem) -> Model:
         if start and finish and carry is not None and carry.ndim and base.basis is not None:
             base.cross, errors = ridge(start[1], finish[1])
             finish = finish[0], errors
-        base.fit(_moments(start, base), _moments(finish, base), problem.interpolant.eps, carry)
+        form = base.mean0.shape, base.basis is not None
+        base.fit(moments(start, *form), moments(finish, *form), problem.interpolant.eps, carry)
         hinted = [ends[end][0] for end in direction.ends]
         islands = _islands(real, problem, direction.ends[1])
         problem.network.place(drift, Hints(hinted, islands, real.directions()), rng)
@@ -74,10 +77,10 @@ def _islands(real: SmoothedRows, problem: Problem, end: str) -> Callable[[Tensor
     return law.islands if isinstance(law, Clusters) else None
 
 
-def _moments(end: End, base: GaussianBase) -> Moments:
-    full, unit = base.basis is not None, torch.ones_like(base.gain).double()
+def _moments(end: End, means: torch.Size, full: bool) -> Moments:
     if end is None:
-        return Moments(torch.zeros_like(base.mean0), unit.diag() if full else unit)
+        unit = torch.ones(means[1]).double()
+        return Moments(torch.zeros(means), unit.diag() if full else unit)
     return Moments(end[0], covariance(end[1], full))
 
 

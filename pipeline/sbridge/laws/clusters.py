@@ -51,10 +51,11 @@ class Clusters:
             centred = x.index_select(0, rows).sub_(mean).mul_(weights[rows, None].sqrt()).double()
             scatters.append(centred.T @ centred)
         scatter, free = torch.stack(scatters), (counts.double() - 1).clamp(1e-3)
-        covariances = pooled(scatter.sum(0), float(free.sum()))[None]
         if len(counts) == 1 and has_factors(scatter[0], len(x)):
             covariances = covariance(x - means, full=True)[None] + FLOOR * torch.eye(d)
-        elif len(counts) > 1:
+        else:
+            covariances = pooled(scatter.sum(0), float(free.sum()))[None]
+        if len(counts) > 1:
             sizes = ((scatter * covariances.inverse()).sum((1, 2)) + 4) / (free * d + 4)
             covariances = shrunk(scatter, free, sizes[:, None, None] * covariances)
         return cls(counts / counts.sum(), means, torch.linalg.cholesky(covariances).float())
