@@ -40,3 +40,39 @@ def test_flags_out_of_order_tie_and_keep_their_shares():
     x = np.where(rng.random(real.shape) < 0.1, 1 - real, real)
     y = rules_of(real).obeyed(x, np.zeros(2), np.ones(2), np.ones(2))
     assert (y[:, 0] <= y[:, 1]).all() and abs(y.mean(0) - x.mean(0)).max() < 0.06
+
+
+def workers(seed, schooling, wage):
+    rng = np.random.default_rng(seed)
+    years = rng.normal(schooling, 2.5, 400).round()
+    earned = (rng.lognormal(wage + years / 10, 0.5) * (rng.random(400) < 0.7)).round(2)
+    named = {"years": years, "degree": years > 12, "earned": earned, "idle": earned == 0}
+    return pd.DataFrame(named | {"age": rng.normal(40, 9, 400)}).astype(float)
+
+
+def test_flags_agree_with_what_they_flag_in_a_stored_model_too(tmp_path):
+    a, b = workers(0, 11, 1), workers(1, 13, 2)
+    sbridge.fit(a, b, run=tmp_path, mlflow="off")
+    y = sbridge.load(tmp_path).translate(workers(2, 11, 1))
+    assert (y.degree == (y.years > 12)).all() and (y.idle == (y.earned == 0)).all()
+    assert ((y.mean() - b.mean()).abs() < 0.2 * b.std()).all()
+    assert y.earned[y.earned > 0].value_counts().max() < 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_could_be_real_stay_and_others_are_mended(seed):
+    real, rng = workers(seed, 12, 1).to_numpy(), np.random.default_rng(seed)
+    implied = rules_of(real).implications
+    np.testing.assert_array_equal(implied.obeyed(real, rng), real)
+    years, degree, earned, idle, age = implied.obeyed(x := rng.permuted(real, axis=0), rng).T
+    assert (degree == (years > 12)).all() and (idle == (earned == 0)).all()
+    assert (np.c_[degree, idle, age] == x[:, [1, 3, 4]]).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_where_a_tail_ends_is_no_edge(seed):
+    """Or a hotter day than any wet one could never come out wet."""
+    rng = np.random.default_rng(seed)
+    heat = rng.normal(15, 6, 4000)
+    wet = rng.random(4000) < 1 / (1 + np.exp(heat / 2 - 6))
+    assert heat[wet].max() < np.quantile(heat, 0.99) and rules_of(np.c_[heat, wet]) is None

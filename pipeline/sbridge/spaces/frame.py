@@ -12,13 +12,13 @@ from numpy.random import Generator
 
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
+from sbridge.spaces.grid import ROUNDING
 from sbridge.spaces.space import Space
 from sbridge.spaces.support import Support
 
 Rest = np.ndarray | float
 Ends = tuple[str, str]
 
-ROUNDING = 2.0**-22  # of a value that was stored as float32, with room to spare
 FAR = 10.0  # scores out of reach, past which a distance grows as a logarithm
 SECANT = 0.25  # half the stretch over which a curve's slope is taken
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+ROUNDING = 2.0**-22  # of a value that was stored as float32, with room to spare
 MOST_DECIMALS = 6
 FEWEST_LEVELS = 13  # fewer may be round by choice, as 0, 0.5 and 1 are
 MOST_STEPS = 2**20  # from zero, for a grid to show through the rounding of float32
@@ -32,4 +33,4 @@ def onto(x: np.ndarray, grid: np.ndarray, rounded: Callable = np.rint) -> np.nda
 
 def upward(steps: np.ndarray) -> np.ndarray:
     """Rounding up, but not from a step that float32 held a little too high."""
-    return np.ceil(steps - np.minimum(abs(steps) * 2.0**-22, 0.25))
+    return np.ceil(steps - np.minimum(abs(steps) * ROUNDING, 0.25))

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sbridge.spaces.grid import onto
+from sbridge.spaces.implications import BY_CHANCE, Implications, implications_of
+
 WIDEST, FEWEST_ROWS, MOST_ROWS = 64, 30, 4096
 FLAT = 1e-4  # the variance of a sum of standardised columns, under which it may be a rule
-BY_CHANCE = 12  # unrelated pairs of rows that would break an order, for it to count
 
 
 class Rules(NamedTuple):
@@ -16,6 +18,7 @@ class Rules(NamedTuple):
     totals: np.ndarray
     spreads: np.ndarray
     orders: np.ndarray
+    implications: Implications | None = None
 
     def obeyed(
         self, x: np.ndarray, low: np.ndarray, high: np.ndarray, grid: np.ndarray
@@ -32,13 +35,16 @@ class Rules(NamedTuple):
             taken = pair[rng.integers(2, size=wrong.shape)] if tied else pair[::-1]
             x[wrong, pair] = x[wrong, taken].clip(low[pair], high[pair])
         if len(self.totals):
-            free = np.abs(self.weights * self.spreads).max(0) > FLAT**0.5
+            free = _terms(self.weights, self.spreads)
             x = self._summed(x, low, high, free)
             for j in np.flatnonzero(free & (grid > 0)):  # at random, so that no column gains
                 steps = np.floor((x[:, j] * grid[j]).round(3) + rng.random(len(x)))
                 x[:, j], free[j] = steps / grid[j], False
                 x = self._summed(x, low, high, free)
-        return x
+        if self.implications is None:
+            return x
+        mended, (lesser, greater) = self.implications.obeyed(onto(x, grid), rng), self.orders.T
+        return np.where((mended[:, lesser] <= mended[:, greater]).all(1, keepdims=True), mended, x)
 
     def _summed(
         self, x: np.ndarray, low: np.ndarray, high: np.ndarray, free: np.ndarray
@@ -58,9 +64,15 @@ def rules_of(x: np.ndarray) -> Rules | None:
     if x.ndim != 2 or x.shape[1] > WIDEST or len(x) < max(FEWEST_ROWS, 3 * x.shape[1]):
         return None
     weights, orders = _sums(x), _orders(x)
-    if not (len(weights) or len(orders)):
+    implications = implications_of(x, _terms(weights, x.std(0)))
+    if not (len(weights) or len(orders) or implications):
         return None
-    return Rules(weights, weights @ x.mean(0), x.std(0), orders)
+    return Rules(weights, weights @ x.mean(0), x.std(0), orders, implications)
+
+
+def _terms(weights: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Which columns are in a sum."""
+    return np.asarray((np.abs(weights * spreads) > FLAT**0.5).any(0))
 
 
 def _sums(x: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sbridge.spaces.curve import Curve
 from sbridge.spaces.frame import Frame
+from sbridge.spaces.implications import Implications
 from sbridge.spaces.rules import Rules
 from sbridge.spaces.space import Space
 from sbridge.spaces.support import Support
@@ -34,7 +35,8 @@ def frame_to_json(frame: Frame) -> dict[str, Any]:
             "piled": _joined(support.piled),
         }
         if support.rules is not None:
-            stored[end]["support"]["rules"] = list(map(packed, support.rules))
+            *plain, implications = support.rules
+            stored[end]["support"]["rules"] = list(map(packed, (*plain, *(implications or ()))))
     if frame.basis is not None:
         stored |= {"basis": packed(frame.basis), "remainders": list(frame.remainders)}
         stored["shallow"] = frame.shallow
@@ -63,8 +65,19 @@ def frame_from_json(stored: Mapping[str, Any]) -> Frame:
 def _support(stored: Mapping[str, Any]) -> Support:
     low, high = (unpacked(stored[name]) for name in BOUNDS)
     grid = unpacked(stored["grid" if "grid" in stored else "whole"]).astype(float)
-    rules = Rules(*map(unpacked, stored["rules"])) if "rules" in stored else None
+    rules = _rules(*map(unpacked, stored["rules"])) if "rules" in stored else None
     return Support(low, high, grid, _curves(stored["piled"]), rules)
+
+
+def _rules(
+    weights: np.ndarray,
+    totals: np.ndarray,
+    spreads: np.ndarray,
+    orders: np.ndarray,
+    *implied: np.ndarray,
+) -> Rules:
+    pairs = orders.reshape(-1, 2).astype(int)  # an empty list has neither shape nor type
+    return Rules(weights, totals, spreads, pairs, Implications(*implied) if implied else None)
 
 
 def packed(x: np.ndarray) -> Any:
