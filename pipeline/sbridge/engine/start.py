@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from sbridge.core.base import GaussianBase, Moments, centred, covariance
+from sbridge.core.base import Moments, centred, covariance
 from sbridge.core.direction import Direction
 from sbridge.core.randomness import numpy_stream
 from sbridge.core.spectral import SpectralBase
