@@ -60,9 +60,8 @@ class Survey:
 
 def survey(data: Dataset) -> Survey:
     if data.rows < FEWEST_ROWS:
-        raise InputError(
-            f"{data.name} has {data.rows} rows, and a fit needs {FEWEST_ROWS} or more."
-        )
+        few = f"{data.name} has {data.rows} rows, and a fit needs {FEWEST_ROWS} or more."
+        raise InputError("\n".join([few, *data.cautions]))
     if data.schema.width > LARGEST_VECTOR and not is_spatial(data.schema.shape):
         raise InputError(
             f"{data.name} has {data.schema.width} features, and the limit is {LARGEST_VECTOR}. "
