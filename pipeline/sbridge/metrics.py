@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sbridge.errors import InputError
+from sbridge.pools import pools
 
 BLOCK = 256  # rows a side of one block of pairs: 512 KB, which stays in cache
 DIRECTIONS = 256
@@ -60,7 +61,6 @@ def classifier_auc(x: np.ndarray, y: np.ndarray, seed: int = 0) -> float:
     """
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.model_selection import PredefinedSplit, cross_val_score
-    from threadpoolctl import threadpool_limits
 
     x, y, _ = _framed(x, y, least=2)
     fewest = min(len(x), len(y))
@@ -78,7 +78,7 @@ def classifier_auc(x: np.ndarray, y: np.ndarray, seed: int = 0) -> float:
     folds = PredefinedSplit(np.r_[: len(x), : len(y)] % min(FOLDS, fewest))
     is_y = np.repeat([False, True], [len(x), len(y)])
     # Threads wait for each other at every node, which takes minutes once any core is busy.
-    with threadpool_limits(1, "openmp"):
+    with pools().limit(limits=1, user_api="openmp"):
         areas = cross_val_score(trees, np.concatenate([x, y]), is_y, cv=folds, scoring="roc_auc")
     return float(areas.mean())
 

@@ -3,20 +3,19 @@
 import logging
 import math
 import os
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 from sbridge.errors import InputError
 from sbridge.plan.job import Deployment
+from sbridge.pools import pools
 
 log = logging.getLogger(__name__)
 
@@ -106,19 +105,13 @@ def worker_threads(deployment: Deployment) -> int:
     return deployment.threads or min(max(cpu_count() // 2, 1), MOST_THREADS)
 
 
-@lru_cache(1)
-def _pools(modules: int) -> ThreadpoolController:
-    """Finding the loaded libraries is slow, so it is repeated only after more has been imported."""
-    return ThreadpoolController()
-
-
 @contextmanager
 def limited_threads(threads: int) -> Iterator[None]:
     """Hold torch and NumPy to this many threads inside the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with _pools(len(sys.modules)).limit(limits=threads, user_api="blas"):
+        with pools().limit(limits=threads, user_api="blas"):
             yield
     finally:
         torch.set_num_threads(before)
@@ -130,7 +123,7 @@ def dismiss_team() -> None:
     Once there are more such threads than cores, GNU OpenMP puts every team to sleep between
     operations, and small operations then take longer on several threads than on one.
     """
-    for library in _pools(len(sys.modules)).select(user_api="openmp").lib_controllers:
+    for library in pools().select(user_api="openmp").lib_controllers:
         if pause := getattr(library.dynlib, "omp_pause_resource_all", None):
             pause(SOFT_PAUSE)
 

@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import softmax
-from threadpoolctl import threadpool_limits
 
 from sbridge.data.dataset import Dataset
 from sbridge.data.rows import Rows
 from sbridge.laws.growth import growth_of
 from sbridge.laws.parts import ENOUGH, Sample, divide
+from sbridge.pools import one_thread
 from sbridge.spaces.stored import packed, unpacked
 
 AXES = (3, 16)  # parts are looked for in so many components: idle ones can hide a small part
@@ -45,7 +45,7 @@ class Growth:
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """NaN for an incomplete row."""
-        with threadpool_limits(1):  # so that the core count cannot change a bit
+        with one_thread():
             return np.asarray((self._members(rows) * self.factors[self._groups(rows)]).sum(1))
 
     def of(self, data: Dataset) -> np.ndarray:
@@ -91,7 +91,7 @@ def settle(
     """From shuffled rows of each end. A condition grows as its share does, and its parts within."""
     from sklearn.utils.extmath import randomized_svd
 
-    with threadpool_limits(1):
+    with one_thread():
         (x, low, high), (y, floor, _) = map(
             _clipped, map(_flat, (source, target), knees, strict=True)
         )

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from sbridge.core.gaussian import bridge_gain
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows
+from sbridge.pools import one_thread
 from sbridge.spaces.frame import Frame
 
 ROWS, LINES, WIDEST = 8192, 64, 64
@@ -31,7 +31,7 @@ def mismatch(frame: Frame, samples: Mapping[str, Rows]) -> float:
     def squared(a: np.ndarray, b: np.ndarray) -> float:
         return float(np.mean((np.sort(a, 0) - np.sort(b, 0)) ** 2))
 
-    with threadpool_limits(1):  # so that the core count cannot change a bit
+    with one_thread():
         first, last = (torch.from_numpy(z.T @ z / n) for z in (x, y))
         gain = bridge_gain(first, last, 1e-6).numpy()
         x, y = x @ gain @ lines, y @ lines
@@ -45,5 +45,5 @@ def unconditioned(x: np.ndarray, condition: np.ndarray | None) -> np.ndarray:
     if condition is None or 4 * condition.shape[1] > len(x):
         return x
     given = condition - condition.mean(0, dtype=float)
-    with threadpool_limits(1):  # so that the core count cannot change a bit
+    with one_thread():
         return np.asarray(x - given @ np.linalg.lstsq(given, x, rcond=1e-6)[0])

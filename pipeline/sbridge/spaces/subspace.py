@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from sbridge.core.randomness import numpy_stream
 from sbridge.data.rows import Rows
 from sbridge.data.selection import Schema
+from sbridge.pools import one_thread
 from sbridge.spaces.frame import Frame
 from sbridge.spaces.responses import distinct, widened
 
@@ -80,7 +80,7 @@ def narrowed(frame: Frame, samples: Mapping[str, Rows]) -> Frame:
     both = np.concatenate([y / (y.std() or 1) for y in parts.values()])
     n, d = both.shape
     k = min(MOST, n // 4)
-    with threadpool_limits(1):  # so that the core count cannot change a bit
+    with one_thread():
         _, sizes, directions = randomized_svd(both, k, n_iter=4, random_state=0)
         left = max(np.square(both).sum(dtype=float) - np.square(sizes).sum(dtype=float), 0)
         # The largest singular value of pure noise (Marchenko and Pastur).

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtr, ndtri
-from threadpoolctl import threadpool_limits
+
+from sbridge.pools import one_thread
 
 WIDEST, ROWS = 128, 1500
 SWEEPS, EM_STEPS = 4, 30
@@ -43,7 +44,7 @@ class Ties(NamedTuple):
     def precision(self, rows: int, rng: Generator) -> np.ndarray:
         """The copula's, by stochastic EM. The scores are of so many different `rows`."""
         z, doubt = self.scores, PRIOR / (rows + PRIOR)
-        with threadpool_limits(1):  # so that the core count cannot change a bit
+        with one_thread():
             for _ in range(EM_STEPS):
                 sizes = np.sqrt(np.square(z).mean(1, keepdims=True)).clip(1e-6)
                 correlation = (1 - doubt) * (z / sizes) @ (z / sizes).T / z.shape[1]
