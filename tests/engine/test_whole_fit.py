@@ -7,7 +7,7 @@ from support.fits import SMALL, TINY, with_blocks, wrong_base
 
 import sbridge
 from sbridge.core.gaussian import bridge_covariance
-from sbridge.engine import trainer
+from sbridge.engine import hardware, trainer
 from sbridge.engine.hardware import limited_threads
 
 COV0 = np.array([[2, 0.9, 0, 0], [0.9, 1, 0.3, 0], [0, 0.3, 0.5, 0], [0, 0, 0, 1.5]])
@@ -52,6 +52,18 @@ def test_directions_end_on_the_same_bits_side_by_side_and_in_turn(monkeypatch):
     monkeypatch.setattr(trainer, "is_own", lambda kind: True)
     in_turn = sbridge.fit(*ends(200), rounds=3, threads=1, set=TINY)
     np.testing.assert_equal(apart.tensors, in_turn.tensors)
+
+
+def test_a_narrow_fit_has_the_same_bits_on_any_number_of_cores(monkeypatch):
+    found, teams, train = [], set(), trainer.Trainer.train
+    monkeypatch.setattr(
+        trainer.Trainer, "train", lambda *given: teams.add(torch.get_num_threads()) or train(*given)
+    )
+    for cores in (2, 16):
+        monkeypatch.setattr(hardware, "cpu_count", lambda cores=cores: cores)
+        found.append(sbridge.fit(*ends(300), rounds=3, set=TINY).tensors)
+    np.testing.assert_equal(*found)
+    assert teams == {1}
 
 
 def test_the_number_of_cores_changes_no_translation():

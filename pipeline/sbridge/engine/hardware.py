@@ -15,11 +15,13 @@ import torch
 
 from sbridge.errors import InputError
 from sbridge.plan.job import Deployment
+from sbridge.plan.problem import Problem
 from sbridge.pools import pools
 
 log = logging.getLogger(__name__)
 
 MOST_THREADS = 8
+NARROW = 128  # units and features
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 SOFT_PAUSE = 1  # omp_pause_soft
 
@@ -103,6 +105,23 @@ def worker_threads(deployment: Deployment) -> int:
     Threads can change rounding, so their number must not depend on the number of simulators.
     """
     return deployment.threads or min(max(cpu_count() // 2, 1), MOST_THREADS)
+
+
+def sized_for(deployment: Deployment, problem: Problem) -> Deployment:
+    """A narrow network's operations are too small to share out, so its workers get a thread each.
+
+    The trainer then takes a core for each direction, and a second simulator one more.
+    """
+    network = problem.recipe.network
+    narrow = (
+        network.kind in ("mlp", "mixture") and max(network.width, problem.bridged.width) <= NARROW
+    )
+    if deployment.threads or not narrow:
+        return deployment
+    roomy = deployment.ray is None and cpu_count() >= 4
+    return deployment.model_copy(
+        update={"threads": 1, "simulators": deployment.simulators or (2 if roomy else None)}
+    )
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 
 from sbridge.engine.choices import choices, planned
 from sbridge.engine.executor import Executor, LocalExecutor
-from sbridge.engine.hardware import Hardware, limited_threads
+from sbridge.engine.hardware import Hardware, limited_threads, sized_for
 from sbridge.engine.ingest import ingest, ingest_known
 from sbridge.engine.inherit import copy_couplings, inherited_model, require_inheritable
 from sbridge.engine.latents import ingest_latents
@@ -201,7 +201,7 @@ def _continue(
         if run.version() == totals[-1]:
             return
         # Workers come first, so that they start up while the data are copied.
-        with driving(run), _executor(run, deployment) as executor:
+        with driving(run), _executor(run, sized_for(deployment, problem)) as executor:
             try:
                 if run.version() is None:
                     _begin(run, problem, inputs(), executor)
