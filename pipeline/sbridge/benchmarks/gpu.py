@@ -57,10 +57,10 @@ def gpu() -> Iterator[dict[str, Any]]:
             exact, run = _resumes_exactly(Path(folder), ends, settings), Run.open(folder)
             errors = _against_cpu(run, hardware, x0[:16])
             errors |= _against_eager(run, hardware)
-            speeds = list(_speeds(run, hardware, x0, best))
-        agrees = all(error < TOLERANCE[hardware.precision] for error in errors.values())
-        yield {"case": case, "on": str(hardware), **errors, "agrees": agrees, "exact_resume": exact}
-        yield from ({"case": case, **row} for row in speeds)
+            agrees = all(error < TOLERANCE[hardware.precision] for error in errors.values())
+            checks = {**errors, "agrees": agrees, "exact_resume": exact}
+            yield {"case": case, "on": str(hardware), **checks}
+            yield from ({"case": case, **row} for row in _speeds(run, hardware, x0, best))
         failed += [f"{case} disagree with the reference"] * (not agrees)
         # Convolutions and attention on a GPU sum in an order that may change, so none is promised.
         promised = hardware.device.type == "cpu" or case == "vectors"
