@@ -13,7 +13,8 @@ from sbridge.spaces.grid import ROUNDING
 BY_CHANCE = 12  # unrelated pairs of rows that would break a rule, for it to count
 EDGE_ROWS = 8  # nearest to a bound, which show whether it is an edge or only where a tail ends
 SHARP = 0.5  # how dense they must be, as a share of their level's density over its whole range
-MOST_LEVELS, MOST_CASES, QUANTILES = 128, 2048, 64
+MOST_TRIED, MOST_CASES = 8192, 2048  # those of the commonest levels come first
+MOST_LEVELS, QUANTILES = 128, 64
 SCATTER = 0.05  # in ranks, so that mended values do not pile on a bound
 PIECE_VALUES = 2**20
 
@@ -100,7 +101,8 @@ def _cases(
     is_set = (low == high).all(0) & (repeats >= 2 * BY_CHANCE) & (len(levels) <= MOST_LEVELS)
     bounded = ((chance >= BY_CHANCE) & (counts[:, None] >= EDGE_ROWS)) | is_set
     bounded[..., i] = False
-    for k, j in np.argwhere(bounded.any(0) & ~(fixed & fixed[i])):
+    likely = np.argwhere(bounded.any(0) & ~(fixed & fixed[i]))
+    for k, j in likely[(-counts[likely[:, 0]]).argsort(stable=True)[: MOST_TRIED // x.shape[1]]]:
         first, last = (np.sort(each[starts[k] :][: counts[k], j]) for each in (under, up_to))
         sides = (first, last), (n - last[::-1], n - first[::-1])
         sharp = bounded[:, k, j] & [is_set[j] or _is_edge(*side) for side in sides]
