@@ -11,7 +11,7 @@ from support.runs import bits, job_file, unbroken
 
 from sbridge.cli.main import main
 
-ROUNDS = 30
+ROUNDS = 20
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def test_the_mean_of_a_paired_fit_beats_its_linear_start_and_its_draws(squares, 
 def test_mirror_images_in_training_leave_left_and_right_apart(tiny_fit):
     x = smooth(300, (1, 8, 8), blur=0.5)
     y = np.roll(x, 1, 3)
-    settings = {"train.steps": 800, "train.batch": 16, "network.width": 16, "network.mirrors": True}
+    settings = {"train.steps": 500, "train.batch": 16, "network.width": 16, "network.mirrors": True}
     bridge = tiny_fit(x[50:], y[50:], settings, paired=True, rounds=2, precision="float32")
     assert np.mean((bridge.translate(x[:50], mean=True) - y[:50]) ** 2) < y.var() / 4
 

@@ -76,3 +76,11 @@ def test_where_a_tail_ends_is_no_edge(seed):
     heat = rng.normal(15, 6, 4000)
     wet = rng.random(4000) < 1 / (1 + np.exp(heat / 2 - 6))
     assert heat[wet].max() < np.quantile(heat, 0.99) and rules_of(np.c_[heat, wet]) is None
+
+
+def test_a_level_and_its_centred_copy_agree_on_a_level():
+    rng = np.random.default_rng(0)
+    marks = rng.integers(10, 20, (2, 500)) / 2
+    x = np.c_[marks[0], marks[1] - 7.123]
+    y = rules_of(np.c_[marks[0], marks[0] - 7.123]).obeyed(x, *np.outer([-99, 99, 0], [1, 1]))
+    np.testing.assert_allclose(y, np.c_[marks[0], marks[0] - 7.123], atol=1e-6)

@@ -67,9 +67,9 @@ class Implications(NamedTuple):
 
 
 def implications_of(x: np.ndarray, fixed: np.ndarray) -> Implications | None:
-    """Those that all rows x (n, d) obey. Columns that are marked as `fixed` never give way.
+    """Those that all rows x (n, d) obey. A `fixed` column gives way only to one that sets it.
 
-    Nor does a coarse column give way to a finer one, so that flags keep their shares.
+    A coarse column never gives way to a finer one, so that flags keep their shares.
     """
     ordered = np.sort(x, 0).T
     under, up_to = (
@@ -101,7 +101,7 @@ def _cases(
     is_set = (low == high).all(0) & (repeats >= 2 * BY_CHANCE) & (len(levels) <= MOST_LEVELS)
     bounded = ((chance >= BY_CHANCE) & (counts[:, None] >= EDGE_ROWS)) | is_set
     bounded[..., i] = False
-    likely = np.argwhere(bounded.any(0) & ~(fixed & fixed[i]))
+    likely = np.argwhere(bounded.any(0) & (is_set | ~(fixed & fixed[i])))
     for k, j in likely[(-counts[likely[:, 0]]).argsort(stable=True)[: MOST_TRIED // x.shape[1]]]:
         first, last = (np.sort(each[starts[k] :][: counts[k], j]) for each in (under, up_to))
         sides = (first, last), (n - last[::-1], n - first[::-1])

@@ -35,6 +35,8 @@ class Rules(NamedTuple):
             taken = pair[rng.integers(2, size=wrong.shape)] if tied else pair[::-1]
             x[wrong, pair] = x[wrong, taken].clip(low[pair], high[pair])
         if len(self.totals):
+            if self.implications is not None:  # or a level and its scaled copy would meet halfway
+                x = self.implications.obeyed(x, rng)
             free = _terms(self.weights, self.spreads)
             x = self._summed(x, low, high, free)
             for j in np.flatnonzero(free & (grid > 0)):  # at random, so that no column gains
