@@ -1,6 +1,5 @@
 """Fixtures that several folders of tests share."""
 
-import gc
 import logging
 import os
 import signal
@@ -13,11 +12,6 @@ from sbridge.engine import smoothed
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def pytest_collection_finish():
-    """What has been imported by now stays, so the collector need not search it again and again."""
-    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
