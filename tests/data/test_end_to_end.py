@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
+import pytest
 
+import sbridge
 from sbridge.cli.main import main
 
 TINY = "--rounds 2 --mlflow off --set train.steps=3 --set network.width=16 --set coupling.block=64"
@@ -24,3 +26,9 @@ def test_one_spreadsheet_is_fitted_and_any_container_translates_alike(
     found = pd.read_csv("out.csv", sep=";", decimal=",", dtype={"zip": str}, index_col=0)
     pd.testing.assert_frame_equal(found[["zip", "day"]], frame[["zip", "day"]][3::3])
     np.testing.assert_allclose(found[["a", "b"]], np.load("out.npy"), rtol=1e-13)
+
+
+def test_too_few_complete_rows_name_the_column_that_is_empty():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["wing", "tarsus"])
+    with pytest.raises(sbridge.InputError, match=r"(?s)has 4 rows.*tarsus: 46"):
+        sbridge.fit(rows.assign(tarsus=rows.tarsus[:4]), rows)
