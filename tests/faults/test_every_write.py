@@ -12,11 +12,8 @@ from sbridge.storage.store import Store
 SMALLEST = {"rounds": 3, "coupling__shards": 1}
 
 
-# A crash after one write leaves the store as a crash before the next does, so fewer are tried.
-@pytest.mark.parametrize(
-    ("method", "moment", "stride"),
-    [("bm2", "before", 1), ("bm2", "after", 3), ("imf", "before", 4)],
-)
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize(("method", "stride"), [("bm2", 1), ("imf", 4)])
 def test_a_crash_at_any_write_changes_no_bit(tmp_path, monkeypatch, moment, method, stride):
     expected, change, make = unbroken(method=method, **SMALLEST), Store.change, Simulator.make
     made = []
